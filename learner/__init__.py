@@ -1,0 +1,1 @@
+"""The mathematics: families, update rules, kernels and metric sums. Arrays in, arrays out."""

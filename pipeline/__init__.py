@@ -1,0 +1,1 @@
+"""Moving data: config, sources, encoding, routing, stages, runners and the run folder."""
