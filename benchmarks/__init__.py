@@ -1,0 +1,1 @@
+"""Timings of snowglm beside its peers: see ``python -m benchmarks --help``."""
