@@ -1,38 +1,89 @@
-"""Text files as streams of Arrow batches."""
+"""Text files as streams of Arrow batches. A reader is imported when its format is first read."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from importlib import import_module
 
 import pyarrow as pa
 
+from snowglm.pipeline.errors import SnowglmError
+from snowglm.pipeline.formats.blocks import Opener, TextFile
+from snowglm.pipeline.formats.inference import Inference, wider_type
 from snowglm.pipeline.formats.request import LINE, Request
 
 __all__ = ["FORMATS", "LINE", "Request", "format_of", "read_text", "read_uniform"]
 
-Opener = Callable[[], pa.NativeFile]
+
+@dataclass(frozen=True)
+class Format:
+    suffixes: tuple[str, ...]
+    module: str
+    """The module of this package whose ``read(file, request, inference)`` yields the batches."""
+    label_list: str | None = None
+    """The column that replaces ``label`` in files where rows have several."""
+
+    def read(
+        self, file: TextFile, request: Request, inference: Inference
+    ) -> Iterator[pa.RecordBatch]:
+        reader = import_module(f"{__name__}.{self.module}")
+        return (batch for batch in reader.read(file, request, inference) if batch.num_rows)
+
 
 FORMATS = {
-    "csv": (".csv",),
-    "tsv": (".tsv", ".tab"),
-    "jsonl": (".jsonl", ".ndjson"),
-    "snow": (".snow",),
-    "libsvm": (".libsvm", ".svm", ".svmlight"),
-    "vw": (".vw",),
+    "csv": Format((".csv",), "delimited"),
+    "tsv": Format((".tsv", ".tab"), "delimited"),
+    "jsonl": Format((".jsonl", ".ndjson"), "json_lines"),
+    "snow": Format((".snow",), "snow"),
+    "libsvm": Format((".libsvm", ".svm", ".svmlight"), "libsvm", label_list="labels"),
+    "vw": Format((".vw",), "vowpal_wabbit", label_list="targets"),
 }
 
 
 def format_of(path: str) -> str | None:
     """Return the text format that a path's suffix names, with or without ``.gz``."""
     plain = path.lower().removesuffix(".gz")
-    return next((name for name, suffixes in FORMATS.items() if plain.endswith(suffixes)), None)
+    return next((name for name, entry in FORMATS.items() if plain.endswith(entry.suffixes)), None)
 
 
 def read_text(
     format: str, name: str, open_raw: Opener, request: Request
 ) -> Iterator[pa.RecordBatch]:
-    raise NotImplementedError
+    """Stream a file's rows, with the column ``LINE``, in one pass.
+
+    No batch is empty. A later batch may have wider types, or columns that earlier ones lacked.
+    """
+    return FORMATS[format].read(TextFile(name, open_raw), request, Inference())
 
 
 def read_uniform(
     format: str, files: list[tuple[str, Opener]], request: Request
 ) -> Iterator[pa.RecordBatch]:
-    raise NotImplementedError
+    """Stream all columns of all files under one schema, which a first pass finds."""
+    texts, inference = [TextFile(*file) for file in files], Inference()
+    schema = _common_schema(FORMATS[format], texts, replace(request, columns=None), inference)
+    request = replace(request, columns=tuple(schema.names))
+    for file in texts:
+        for batch in FORMATS[format].read(file, request, inference):
+            present = dict(zip(batch.schema.names, batch.columns, strict=True))
+            absent = pa.nulls(batch.num_rows)
+            try:
+                columns = [present.get(field.name, absent).cast(field.type) for field in schema]
+            except pa.ArrowException as error:
+                raise SnowglmError(f"{file.name} does not fit the other files: {error}") from None
+            yield pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def _common_schema(
+    format: Format, files: list[TextFile], request: Request, inference: Inference
+) -> pa.Schema:
+    types: dict[str, pa.DataType] = {}
+    for file in files:
+        for batch in format.read(file, request, inference):
+            for field in batch.drop_columns(LINE).schema:
+                so_far = types.setdefault(field.name, pa.null())
+                if field.name not in inference.only_missing:
+                    types[field.name] = wider_type(so_far, field, file.name)
+    types |= dict.fromkeys(inference.only_missing, pa.string())
+    if format.label_list in types:
+        types.pop("label", None)
+    return pa.schema(types)

@@ -1,0 +1,135 @@
+"""Running a compiled parser over blocks, and turning the tracks of its tape into Arrow columns."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from snowglm.pipeline.formats import cells
+from snowglm.pipeline.formats.blocks import (
+    BLOCK_BYTES,
+    LIST_TOO_LONG,
+    MAX_LIST_LENGTH,
+    Block,
+    quoted,
+)
+from snowglm.pipeline.formats.request import LINE, Request
+from snowglm.pipeline.formats.tape import (
+    HARD_POSITION,
+    HARD_SLOT,
+    HARD_TEXT,
+    ROW_START,
+    Malformed,
+    OutOfRoom,
+    Tape,
+)
+
+# A block holds one row of any length, and then at most BLOCK_BYTES.
+_MAX_ENTRIES = 2 * MAX_LIST_LENGTH + BLOCK_BYTES
+_MAX_LETTERS = 256 << 20
+
+
+class Parser:
+    """A kernel ``scan(text, tape, *options) -> bytes used``, and a tape that all blocks reuse."""
+
+    def __init__(self, scan: Callable[..., int], track_count: int) -> None:
+        self._scan, self._track_count = scan, track_count
+        self._tape = self._new_tape(0)
+
+    def parse(self, block: Block, *options: Any) -> "Tracks":
+        """Return the block's rows, which stay valid until the next call."""
+        room = len(block.bytes)
+        while room <= _MAX_LETTERS:
+            if room > self._tape.letters.shape[1]:
+                self._tape = self._new_tape(room + room // 8)
+            tape = self._tape
+            tape.entry_counts[:] = tape.letter_counts[:] = 0
+            try:
+                block.used = self._scan(block.bytes, tape, *options)
+                return Tracks(block, tape)
+            except OutOfRoom:
+                room = 2 * tape.letters.shape[1]
+            except Malformed as error:
+                position = int(tape.cursor[0])
+                rest = str(block.text[position : position + 200], "utf-8", "ignore").split("\n")[0]
+                raise block.error(position, f"{error} (at {quoted(rest)})") from None
+        raise block.error(int(tape.cursor[0]), "the names of the features are too long")
+
+    def _new_tape(self, room: int) -> Tape:
+        """Allow for the worst case, two bytes an entry. Pages never written take no memory."""
+        tracks, entries = self._track_count, min(room // 2 + 2, _MAX_ENTRIES)
+        integers = np.empty((tracks, entries), np.int64)
+        return Tape(
+            integers,
+            integers.view(np.float64),
+            letters=np.empty((tracks, room), np.uint8),
+            entry_counts=np.zeros(tracks, np.int64),
+            letter_counts=np.zeros(tracks, np.int64),
+            row_ends=np.empty((entries, tracks), np.int32),
+            cursor=np.zeros(1, np.int64),
+        )
+
+
+class Tracks:
+    """The rows that a parser found in one block. Arrays are copies, since the tape is reused."""
+
+    def __init__(self, block: Block, tape: Tape) -> None:
+        self._file, self._tape = block.file, tape
+        self._row_ends = tape.row_ends[: tape.entry_counts[ROW_START]]
+        self.lines = block.lines_at(self._written(ROW_START))
+        if tape.entry_counts[HARD_TEXT]:
+            with cells.located(block.file, block.lines_at(self._written(HARD_POSITION))):
+                hard = cells.converted(cells.decimals, self.words(HARD_TEXT), "is not a number")
+            tape.numbers.reshape(-1)[self._written(HARD_SLOT)] = hard.to_numpy()
+
+    def _written(self, track: int) -> np.ndarray:
+        return self._tape.integers[track, : self._tape.entry_counts[track]]
+
+    def integers(self, track: int) -> np.ndarray:
+        return self._written(track).copy()
+
+    def numbers(self, track: int) -> np.ndarray:
+        return self.integers(track).view(np.float64)
+
+    def words(self, track: int) -> pa.Array:
+        offsets = _offsets(self._written(track))
+        letters = self._tape.letters[track, : offsets[-1]].copy()
+        return pa.StringArray.from_buffers(len(offsets) - 1, *map(pa.py_buffer, (offsets, letters)))
+
+    def counts(self, track: int) -> np.ndarray:
+        """Return how many entries each row has on a track."""
+        return np.diff(_offsets(self._row_ends[:, track]))
+
+    def lists(self, track: int, entries: np.ndarray | pa.Array) -> pa.Array:
+        """Group a track's entries by row."""
+        offsets = _offsets(self._row_ends[:, track])
+        self.refuse_any(np.diff(offsets) > MAX_LIST_LENGTH, LIST_TOO_LONG)
+        return pa.ListArray.from_arrays(offsets, entries[: offsets[-1]])
+
+    def scalars(self, track: int, entries: np.ndarray | pa.Array) -> pa.Array:
+        """Return each row's one entry on a track, or null where it has none."""
+        last = pa.array(self._row_ends[:, track] - 1, mask=self.counts(track) == 0)
+        return (
+            pa.array(entries).take(last) if isinstance(entries, np.ndarray) else entries.take(last)
+        )
+
+    def refuse_any(self, faulty_rows: np.ndarray, cause: str) -> None:
+        with cells.located(self._file, self.lines):
+            cells.refuse_any(faulty_rows, cause)
+
+    def batch(
+        self, request: Request, columns: Mapping[str, Callable[[], pa.Array]]
+    ) -> pa.RecordBatch:
+        """Build those of the columns that are wanted."""
+        built = {}
+        for name in filter(request.wants, columns):
+            with cells.located(self._file, self.lines, name):
+                built[name] = columns[name]()
+                if name in request.numbers:
+                    built[name] = cells.on_entries(cells.cast_to_numbers, built[name])
+        return pa.record_batch(built | {LINE: self.lines})
+
+
+def _offsets(ends: np.ndarray) -> np.ndarray:
+    return np.concatenate(([0], ends), dtype=np.int32)
