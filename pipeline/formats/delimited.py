@@ -2,21 +2,24 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv
 
 from snowglm.pipeline.errors import SnowglmError
 from snowglm.pipeline.formats import cells
-from snowglm.pipeline.formats.blocks import Block, TextFile, error_at, quoted
+from snowglm.pipeline.formats.blocks import Block, TextFile, error_at
 from snowglm.pipeline.formats.csv_layout import Layout, find_layout, folded, proof_of
-from snowglm.pipeline.formats.csv_rows import find_rows
-from snowglm.pipeline.formats.inference import Inference
+from snowglm.pipeline.formats.csv_rows import find_rows, split_fields
+from snowglm.pipeline.formats.inference import NUMBERS, Inference
 from snowglm.pipeline.formats.request import LINE, Request
 
+_BLOCKS_AHEAD = 4
 _TOTAL = re.compile(r"\W*((grand )?totals?|sum)\b", re.IGNORECASE)
 
 
@@ -26,16 +29,22 @@ def read(file: TextFile, request: Request, inference: Inference) -> Iterator[pa.
         *sorted(request.required | request.numbers | request.names),
     ]
     table = None
-    for block in file.blocks():
-        first = 0
-        if table is None:
-            if (layout := find_layout(block, expected)) is None:
-                continue
-            positions = _positions(file.name, layout, request, [*expected, *inference.candidates])
-            table = _Table(layout, positions, request, inference)
-            first = layout.header_line - block.first_line + 1
-        if len(rows := find_rows(block, first, table.layout.separator)):
-            yield table.read(block, rows)
+    started: deque[Callable[[], pa.RecordBatch]] = deque()
+    with ThreadPoolExecutor(min(_BLOCKS_AHEAD, pa.cpu_count())) as pool:
+        for block in file.blocks():
+            first = 0
+            if table is None:
+                if (layout := find_layout(block, expected)) is None:
+                    continue
+                spellings = [*expected, *inference.candidates]
+                positions = _positions(file.name, layout, request, spellings)
+                table = _Table(layout, positions, request, inference)
+                first = layout.header_line - block.first_line + 1
+            if len(rows := find_rows(block, first, table.layout.separator)):
+                started.append(table.start(block, rows, pool))
+            if len(started) > _BLOCKS_AHEAD:
+                yield started.popleft()()
+        yield from (finish() for finish in started)
     if table is None:
         raise SnowglmError(f"{file.name} has no header row: it is empty, or is no table")
     if table.total_line:
@@ -67,68 +76,34 @@ class _Table:
     ) -> None:
         self.layout, self._positions = layout, positions
         self._request, self._inference = request, inference
-        self._has_plain_numbers = layout.decimal_mark == "."
+        self._plain_numbers = set(request.numbers if layout.decimal_mark else ())
+        """The columns of numbers that Arrow has so far been able to read by itself."""
         self._decimal_marks: dict[str, str] = {}
-        self._sums = dict.fromkeys(request.numbers.intersection(positions), 0.0)
+        self._sums: dict[str, float] = defaultdict(float)
         self.total_line: int | None = None
 
-    def read(self, block: Block, rows: np.ndarray) -> pa.RecordBatch:
+    def start(self, block: Block, rows: np.ndarray, pool: Executor) -> Callable[[], pa.RecordBatch]:
+        """Split a block in the background. The function returned finishes it, in file order."""
+        types = {position: self._raw_type(name) for name, position in self._positions.items()}
+        fields = pool.submit(split_fields, block, rows, self.layout, types)
+        return lambda: self._batch(block, rows, fields.result())
+
+    def _batch(self, block: Block, rows: np.ndarray, fields: list[pa.Array]) -> pa.RecordBatch:
         lines, columns = block.first_line + rows, {}
-        fields = self._split(block, rows)
-        for name, position in self._positions.items():
+        for (name, position), field in zip(self._positions.items(), fields, strict=True):
             with cells.located(block.file, lines, name):
-                column = self._typed(name, fields[str(position)].chunk(0))
+                column = self._typed(name, field)
             is_void = not self.layout.header[position] and column.null_count == len(column)
             if not is_void or self._request.asks_for(name):
                 columns[name] = column
         self._watch_for_totals(columns, block.line(rows[-1]), lines[-1])
         return pa.record_batch(columns | {LINE: lines})
 
-    def _split(self, block: Block, rows: np.ndarray) -> pa.Table:
-        """Return the wanted fields, named by position: numbers if Arrow can read them, or text."""
-        text = pa.py_buffer(block.text[block.start_of(rows[0]) : block.used])
-        width, uneven = len(self.layout.header), []
-        types = {str(position): self._raw_type(name) for name, position in self._positions.items()}
-
-        def note_uneven(row: csv.InvalidRow) -> str:
-            uneven.append(row)
-            return "error"
-
-        try:
-            return csv.read_csv(
-                pa.BufferReader(text),
-                csv.ReadOptions(
-                    column_names=list(map(str, range(width))),
-                    use_threads=False,
-                    block_size=text.size + 1,
-                ),
-                csv.ParseOptions(delimiter=self.layout.separator, invalid_row_handler=note_uneven),
-                csv.ConvertOptions(
-                    check_utf8=False,
-                    column_types=types,
-                    include_columns=list(types),
-                    null_values=cells.MISSING,
-                ),
-            ).combine_chunks()
-        except pa.ArrowInvalid as error:
-            if uneven:
-                line = block.first_line + rows[uneven[0].number - 1]
-                cause = (
-                    f"the row has {uneven[0].actual_columns} fields, but the header on line "
-                    f"{self.layout.header_line} has {width} ({quoted(uneven[0].text)})"
-                )
-                raise error_at(block.file, line, cause) from None
-            if not self._has_plain_numbers:
-                raise block.error(0, f"the rows from here on can't be read: {error}") from None
-        self._has_plain_numbers = False
-        return self._split(block, rows)
-
     def _raw_type(self, name: str) -> pa.DataType:
-        if name in self._request.numbers:
-            return pa.float64() if self._has_plain_numbers else pa.string()
-        return (
-            pa.dictionary(pa.int32(), pa.string()) if name in self._request.names else pa.string()
-        )
+        if name in self._plain_numbers:
+            return pa.float64()
+        is_name = name in self._request.names and name not in self._request.numbers
+        return pa.dictionary(pa.int32(), pa.string()) if is_name else pa.string()
 
     def _typed(self, name: str, field: pa.Array) -> pa.Array:
         if field.type == pa.float64():
@@ -138,16 +113,21 @@ class _Table:
             return cells.as_names(distinct, self.layout.decimal_mark or ".").take(field.indices)
         text = pc.ascii_trim_whitespace(field)
         mark = self._decimal_mark(name, text)
-        if name in self._request.numbers:
-            return cells.as_numbers(text, mark)
-        return self._inference.typed(name, cells.without(text, [""]), decimal_mark=mark)
+        if name not in self._request.numbers:
+            return self._inference.typed(name, cells.without(text, [""]), decimal_mark=mark)
+        if name in self._plain_numbers:
+            parse = partial(cells.decimals, decimal_mark=self.layout.decimal_mark)
+            if cells.attempt(parse, cells.without(field, cells.MISSING)) is None:
+                self._plain_numbers.remove(name)
+        return cells.as_numbers(text, mark)
 
     def _decimal_mark(self, name: str, text: pa.Array) -> str | None:
         """Go by the column's own numbers where they prove a mark, and else by the file's."""
         may_be_list = name not in self._request.numbers and self.layout.decimal_mark == "."
         if name not in self._decimal_marks and not may_be_list:
             for mark in ",.":
-                if pc.match_substring_regex(text, proof_of(mark)).true_count:
+                marked = text.filter(pc.match_substring(text, mark))  # spares most of the regex
+                if pc.match_substring_regex(marked, proof_of(mark)).true_count:
                     self._decimal_marks[name] = mark
                     break
         return self._decimal_marks.get(name, self.layout.decimal_mark)
@@ -155,9 +135,10 @@ class _Table:
     def _watch_for_totals(self, columns: dict[str, pa.Array], last_row: str, line: int) -> None:
         """Note a last row that is called a total and is one: it would pass for an example."""
         adds_up = []
-        for name in self._sums.keys() & columns.keys():
-            self._sums[name] += pc.sum(columns[name]).as_py() or 0.0
-            if last := columns[name][-1].as_py():
-                adds_up.append(math.isclose(last, self._sums[name] - last, rel_tol=1e-4))
+        for name, column in columns.items():
+            if column.type in NUMBERS and name not in self._request.names:
+                self._sums[name] += pc.sum(column).as_py() or 0.0
+                if last := column[-1].as_py():
+                    adds_up.append(math.isclose(last, self._sums[name] - last, rel_tol=1e-4))
         is_total = adds_up and all(adds_up) and line > self.layout.header_line + 2
         self.total_line = line if is_total and _TOTAL.match(last_row) else None

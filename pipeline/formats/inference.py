@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 from snowglm.pipeline.errors import SnowglmError
 from snowglm.pipeline.formats import cells
 
-_NUMBERS = [pa.int64(), pa.float64()]
+NUMBERS = [pa.int64(), pa.float64()]
 _LOCAL_TIMES = [pa.date32(), pa.timestamp("us"), pa.timestamp("ns")]
 _UTC_TIMES = [pa.timestamp("us", "UTC"), pa.timestamp("ns", "UTC")]
 # Within a ladder, each type can hold the values of those before it.
-_LADDERS = [[pa.bool_()], _NUMBERS, _LOCAL_TIMES, _UTC_TIMES]
+_LADDERS = [[pa.bool_()], NUMBERS, _LOCAL_TIMES, _UTC_TIMES]
 
 TIMES = _LOCAL_TIMES + _UTC_TIMES
 ANY_TYPE = [type for ladder in _LADDERS for type in ladder]

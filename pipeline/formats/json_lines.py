@@ -86,7 +86,7 @@ def _typed(name: str, column: pa.Array, request: Request, inference: Inference) 
         lengths = np.diff(column.offsets.to_numpy())
         cells.refuse_any(lengths > MAX_LIST_LENGTH, LIST_TOO_LONG)
     if name in request.numbers or name in request.names:
-        convert = cells.cast_to_numbers if name in request.numbers else _as_names
+        convert = _as_numbers if name in request.numbers else _as_names
         return cells.on_entries(lambda entries: convert(_plain(entries)), column)
     return inference.typed(name, column, among=TIMES) if column.type == pa.string() else column
 
@@ -99,6 +99,12 @@ def _plain(entries: pa.Array) -> pa.Array:
         )
         raise cells.BadCell(max(first, 0), cause)
     return entries
+
+
+def _as_numbers(entries: pa.Array) -> pa.Array:
+    numbers = cells.cast_to_numbers(entries)
+    is_nan = pc.is_nan(numbers)
+    return pc.if_else(is_nan, None, numbers) if is_nan.true_count else numbers
 
 
 def _as_names(entries: pa.Array) -> pa.Array:

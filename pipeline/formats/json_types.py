@@ -20,8 +20,7 @@ MAX_DEPTH = 32
 Shape = Any
 _KINDS = {bool: "true or false", int: "a number", float: "a number", str: "text"}
 _KINDS |= {list: "a list", dict: "an object"}
-_SCALARS = {None: pa.null(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
-_SCALARS |= {str: pa.string()}
+_SCALARS = {None: pa.null(), bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.utf8()}
 
 
 class _Unfit(Exception):

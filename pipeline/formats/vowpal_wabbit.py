@@ -49,15 +49,19 @@ _MULTI_LINE = "multi-line examples (label-dependent features, ADF, CCB, slates) 
 def read(file: TextFile, request: Request, inference: Inference) -> Iterator[pa.RecordBatch]:
     request.check_columns(file.name, COLUMNS)
     parser = Parser(_scan, TRACK_COUNT)
+    last_single_cost = np.nan
     for block in file.blocks():
-        yield _batch(parser.parse(block), request, inference)
+        tracks = parser.parse(block)
+        # Rows of one cost each, in groups between blank lines, are the classes of one example.
+        single_costs = np.where(tracks.counts(COST) == 1, tracks.lines, np.nan)
+        tracks.refuse_any(np.diff(single_costs, prepend=last_single_cost) > 1, _MULTI_LINE)
+        last_single_cost = np.append(last_single_cost, single_costs)[-1]
+        yield _batch(tracks, request, inference)
 
 
 def _batch(tracks: Tracks, request: Request, inference: Inference) -> pa.RecordBatch:
     classes, costs, weights = tracks.counts(CLASS), tracks.counts(COST), tracks.counts(WEIGHT)
     is_list = (classes > 1) | (costs > 0)
-    ends_group = np.diff(tracks.lines, append=0) > 1
-    tracks.refuse_any(ends_group & (costs == 1) & (np.roll(costs, 1) == 1), _MULTI_LINE)
 
     def label() -> pa.Array:
         cells.refuse_any(is_list, "the row has a label set or costs. Use the column 'targets'")
