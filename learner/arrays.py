@@ -1,0 +1,139 @@
+"""The shapes in which examples and models reach the kernels.
+
+A *model* is a set of links that sees a stream of examples: one target, or in one-vs-all a range of
+classes. A link holds a row of *lanes*: groups × outputs weights. Groups are independent (the
+settings of a sweep, or the classes), and a family couples the outputs within a group.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .compiling import inlined
+from .machine import prefetch
+
+# Feature codes. Numeric column j follows at NUMERIC + j, then one code for each of those columns
+# being missing, then the categories and sparse keys.
+INTERCEPT, PRIOR, UNLINKED, NUMERIC = range(4)
+
+WEIGHT = 0
+"""The first plane of a link's cells. The rule's own planes follow, and last the gate, if any."""
+LINKED = 1.0
+"""The gate of a linked cell. Before that, the gate is minus the number of sightings."""
+
+# A lane's tally: what it knows about itself, apart from its links. The rule's own fields follow.
+SEEN, LARGEST_LABEL, FAILED_AT, LAST_FAILED_AT, COLLAPSED, OUT_OF_REACH, RULE_TALLY = range(7)
+
+SETTING = np.dtype(
+    [
+        (name, np.float64)
+        for name in (
+            *("rate", "decay", "initial_weight", "min_count", "l1", "l2", "demotion", "threshold"),
+            *("margin_positive", "margin_negative", "smoothing", "total_weight"),
+        )
+    ]
+)
+"""The numbers in which the lanes of one pass may differ."""
+
+_PREFETCH_EXAMPLES, _PREFETCH_ENTRIES = 6, 96
+
+
+def keyed_codes_start(numeric_columns: int) -> int:
+    return NUMERIC + 2 * numeric_columns
+
+
+class Examples(NamedTuple):
+    """Examples grouped by model, each group in the order of learning.
+
+    An example's entries are ``spans[e, 0]:spans[e, 1]`` of ``features`` and ``strengths``, which
+    the examples of one row share. All numeric columns come first, NaN where missing.
+    """
+
+    bounds: np.ndarray  # int64 [models + 1]
+    spans: np.ndarray  # int64 [examples, 2]
+    rows: np.ndarray  # int64 [examples]: global row numbers
+    labels: np.ndarray  # float64 [examples, label width]
+    weights: np.ndarray  # float64 [examples]
+    offsets: np.ndarray  # float64 [examples, 1 or lanes]
+    features: np.ndarray  # uint32 [entries]
+    strengths: np.ndarray  # float32 or float64 [entries]
+
+
+class Links(NamedTuple):
+    """The links of several models. Model ``m`` has the slots ``bounds[m]:bounds[m + 1]``."""
+
+    bounds: np.ndarray  # int64 [models + 1]
+    features: np.ndarray  # uint32 [slots]
+    cells: np.ndarray  # float64 [slots, planes, lanes]
+
+
+class Scaling(NamedTuple):
+    """Numeric column ``j`` is learned as ``(value - centres[j]) * factors[j]``."""
+
+    centres: np.ndarray
+    factors: np.ndarray
+
+
+class Form(NamedTuple):
+    """What a training loop is specialised for at compile time."""
+
+    lanes: int  # 0 where it is only known at run time
+    outputs: int  # likewise
+    one_vs_all: bool  # each group has a label of its own
+    gated: bool  # a feature can be seen and yet not be linked
+    links_on_positive: bool
+    averaged: bool
+    penalised: bool
+
+
+class Model(NamedTuple):
+    """One model in training, as a rule sees it."""
+
+    form: Form
+    lanes: int
+    outputs: int
+    first: int  # its slots are first:end
+    end: int
+    cells: np.ndarray  # [slots, planes, lanes]
+    tally: np.ndarray  # [lanes, fields]
+    settings: np.ndarray  # SETTING [lanes]
+
+
+class Lesson(NamedTuple):
+    """One example, as a rule sees it."""
+
+    slots: np.ndarray
+    strengths: np.ndarray
+    intercept: int  # 1 if the first entry is the intercept, else 0
+    label: np.ndarray
+    weight: float
+    offsets: np.ndarray
+    scores: np.ndarray  # [lanes]
+    fit: np.ndarray  # [lanes, 3], from the family
+    losses: np.ndarray  # [lanes]: the loss of the lane's group
+    steps: np.ndarray  # [lanes], for the rule to use
+
+
+@inlined
+def is_linked(model: Model, slot: int, lane: int) -> bool:
+    return not model.form.gated or model.cells[slot, -1, lane] == LINKED
+
+
+@inlined
+def is_positive(model: Model, lesson: Lesson, lane: int) -> bool:
+    return lesson.label[lane if model.form.one_vs_all else 0] > 0
+
+
+@inlined
+def offset_of(offsets: np.ndarray, lane: int) -> float:
+    return offsets[lane if len(offsets) > 1 else 0]
+
+
+@inlined
+def prefetch_ahead(examples: Examples, example: int) -> None:
+    """A model's examples lie all over memory, so ask for the next ones early."""
+    ahead = min(example + _PREFETCH_EXAMPLES, len(examples.spans) - 1)
+    start, end = examples.spans[ahead, 0], examples.spans[ahead, 1]
+    for entry in range(start, min(end + 8, start + _PREFETCH_ENTRIES), 8):
+        prefetch(examples.features, entry)
+        prefetch(examples.strengths, entry)

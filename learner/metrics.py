@@ -1,0 +1,107 @@
+"""Metric sums per target, and the metrics that follow from them.
+
+Each target's sums run in the order of its examples, and totals run over targets in sorted order,
+so no figure depends on how the work was split.
+"""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from .arrays import Examples
+from .compiling import kernel
+from .families import MEAN, Family
+
+EXAMPLES, MASS, LOSS, SQUARED, ABSOLUTE, CORRECT, LABEL_MEAN, LABEL_SPREAD, AUC = range(9)
+FIELDS = AUC + 1
+HIGHER_IS_BETTER = ("accuracy", "precision_at_1")
+"""Those of the metrics that can lead a list, and that are no loss."""
+
+
+def add_examples(
+    sums: np.ndarray,
+    family: Family,
+    examples: Examples,
+    scores: np.ndarray,
+    thresholds: np.ndarray,
+    one_vs_all: bool,
+) -> None:
+    """Add examples with ``scores`` [examples, lanes] to ``sums`` [models, groups, FIELDS]."""
+    fit = np.empty((scores.shape[1] // sums.shape[1], 3))
+    arrays = examples.bounds, examples.labels, examples.weights, scores
+    _summing_loop(family)(*arrays, thresholds, one_vs_all, fit, sums)
+
+
+@functools.cache
+def _summing_loop(family: Family) -> Callable[..., None]:
+    assess, picks_class, has_shares = (
+        family.assess,
+        family.label == "class",
+        family.label == "shares",
+    )
+
+    def add(
+        bounds: np.ndarray,
+        labels: np.ndarray,
+        weights: np.ndarray,
+        scores: np.ndarray,
+        thresholds: np.ndarray,
+        one_vs_all: bool,
+        fit: np.ndarray,
+        sums: np.ndarray,
+    ) -> None:
+        outputs = len(fit)
+        width = outputs if has_shares else 1
+        for model in range(len(sums)):
+            for example in range(bounds[model], bounds[model + 1]):
+                weight = weights[example]
+                for group in range(sums.shape[1]):
+                    total, label = sums[model, group], labels[example, group * one_vs_all :]
+                    score = scores[example, group * outputs : (group + 1) * outputs]
+                    total[EXAMPLES] += 1
+                    total[MASS] += weight
+                    total[LOSS] += weight * assess(score, label, fit)
+                    if picks_class:
+                        total[CORRECT] += weight * (score.argmax() == label[0])
+                        continue
+                    yes = score[0] >= thresholds[group]
+                    total[CORRECT] += weight * (label[0] if yes else 1 - label[0])
+                    for k in range(width):
+                        error = abs(label[k] - fit[k, MEAN])
+                        total[SQUARED] += weight * error * error / width
+                        total[ABSOLUTE] += weight * error / width
+                    gap = label[0] - total[LABEL_MEAN]
+                    total[LABEL_MEAN] += gap * (weight / total[MASS])
+                    total[LABEL_SPREAD] += weight * gap * (label[0] - total[LABEL_MEAN])
+
+    return kernel(add, family.name)
+
+
+def total_of(sums: np.ndarray) -> np.ndarray:
+    """Combine ``sums`` [targets, FIELDS] into one row. AUC is left to the caller."""
+    fields = np.ascontiguousarray(sums[sums[:, MASS] > 0].T)
+    total = fields.sum(axis=1)
+    if total[MASS] > 0:
+        # Measured from one of the means, so that equal labels leave no spread at all.
+        gaps = fields[LABEL_MEAN] - fields[LABEL_MEAN, 0]
+        mean_gap = (fields[MASS] * gaps).sum() / total[MASS]
+        total[LABEL_SPREAD] += (fields[MASS] * (gaps - mean_gap) ** 2).sum()
+    return total
+
+
+def metrics_of(family: Family, sums: np.ndarray) -> dict[str, np.ndarray]:
+    """The family's metrics for ``sums`` [..., FIELDS]. Those that are undefined are not finite."""
+    with np.errstate(all="ignore"):
+        mass = sums[..., MASS]
+        formulas = {
+            "rmse": lambda: np.sqrt(sums[..., SQUARED] / mass),
+            "mae": lambda: sums[..., ABSOLUTE] / mass,
+            "r2": lambda: 1 - sums[..., SQUARED] / sums[..., LABEL_SPREAD],
+            "deviance": lambda: 2 * sums[..., LOSS] / mass,
+            "log_loss": lambda: sums[..., LOSS] / mass,
+            "log_likelihood": lambda: np.where(mass > 0, -sums[..., LOSS], np.nan),
+            "accuracy": lambda: sums[..., CORRECT] / mass,
+            "auc": lambda: np.where(mass > 0, sums[..., AUC], np.nan),
+        }
+        return {name: formulas[name]() for name in family.metrics}

@@ -1,0 +1,44 @@
+"""Special functions for kernels. SciPy's can't be called from cached code."""
+
+import math
+
+from .compiling import inlined
+
+_LARGEST_EXPONENT = 700.0
+# From here on the asymptotic series below (Abramowitz and Stegun 6.3.18, 6.4.12) are good to 1e-12.
+_SERIES_FROM = 8.0
+
+
+@inlined
+def finite_exp(x: float) -> float:
+    """``exp(x)``, held just inside the range of floats."""
+    return math.exp(max(-_LARGEST_EXPONENT, min(x, _LARGEST_EXPONENT)))
+
+
+@inlined
+def sigmoid(x: float) -> float:
+    small = math.exp(-abs(x))
+    return (1.0 if x >= 0 else small) / (1.0 + small)
+
+
+@inlined
+def digamma(x: float) -> float:
+    shift = 0.0
+    while 0 < x < _SERIES_FROM:
+        shift += 1 / x
+        x += 1
+    r = 1 / (x * x)
+    series = 1 / 240 - r * (1 / 132 - r * 691 / 32760)
+    series = r * (1 / 12 - r * (1 / 120 - r * (1 / 252 - r * series)))
+    return math.log(x) - 0.5 / x - series - shift
+
+
+@inlined
+def trigamma(x: float) -> float:
+    shift = 0.0
+    while 0 < x < _SERIES_FROM:
+        shift += 1 / (x * x)
+        x += 1
+    r = 1 / (x * x)
+    series = 1 / 6 - r * (1 / 30 - r * (1 / 42 - r * (1 / 30 - r * 5 / 66)))
+    return shift + (1 + 0.5 / x + r * series) / x

@@ -1,0 +1,155 @@
+"""The state of some models in training, and the weights that it stands for."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .arrays import (
+    LINKED,
+    NUMERIC,
+    PRIOR,
+    SEEN,
+    UNLINKED,
+    Examples,
+    Links,
+    keyed_codes_start,
+)
+from .loop import Pass, Scratch, training_loop
+from .recipe import Recipe
+from .rules import RULES
+from .scoring import Weights
+
+
+class Training:
+    """Models that learn from chunk after chunk. ``links`` and ``tallies`` are all their state."""
+
+    def __init__(self, recipe: Recipe, models: int) -> None:
+        self.recipe = recipe
+        self.tallies = np.zeros((models, recipe.lanes, recipe.tally_fields))
+        self.resting = np.zeros(models, bool)
+        self.adopt(Links(np.zeros(models + 1, np.int64), np.zeros(0, np.uint32), self._cells(0)))
+
+    def adopt(self, links: Links) -> None:
+        self.links, self._room = links, links.cells
+
+    @property
+    def features(self) -> np.ndarray:
+        return self.links.features
+
+    @property
+    def cells(self) -> np.ndarray:
+        return self.links.cells
+
+    @property
+    def slot_models(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.tallies)), np.diff(self.links.bounds))
+
+    def per_slot(self, field: int) -> np.ndarray:
+        """A field of the tally, repeated for each of its model's slots: [slots, lanes]."""
+        return np.repeat(self.tallies[..., field], np.diff(self.links.bounds), axis=0)
+
+    def recode(self, new_codes: np.ndarray) -> None:
+        self.links = self.links._replace(features=new_codes[self.features])
+
+    def learn(self, examples: Examples, feature_count: int, is_first_pass: bool) -> np.ndarray:
+        """Learn a chunk. In the first pass, return each example's scores before its update."""
+        recipe, before = self.recipe, self.links
+        lengths = examples.spans[:, 1] - examples.spans[:, 0] + 1
+        room = len(before.features)
+        if is_first_pass:
+            entries = np.diff(np.concatenate([[0], np.cumsum(lengths)])[examples.bounds])
+            most = np.diff(before.bounds) + entries + len(recipe.standing)
+            room = int(np.minimum(most, feature_count).sum())
+        # Untouched pages cost nothing, so room for the worst case is only virtual.
+        in_place = not is_first_pass or (len(self.tallies) == 1 and room <= len(self._room))
+        if not in_place:
+            self._room = self._cells(room + room // 4 * (len(self.tallies) == 1))
+        after = Links(np.zeros_like(before.bounds), np.empty(room + 1, np.uint32), self._room)
+        longest = int(lengths.max(initial=0)) + 2 * len(recipe.scaling.centres)
+        scratch = Scratch(
+            slot_after=np.zeros(feature_count, np.uint32),
+            slots=np.empty(longest, np.uint32),
+            strengths=np.empty(longest),
+            lanes=np.zeros((3, recipe.lanes)),
+            fit=np.zeros((recipe.lanes, 3)),
+        )
+        progress = np.empty((len(lengths) * is_first_pass, recipe.lanes))
+        call = Pass(
+            *(is_first_pass, in_place, int(recipe.intercept), recipe.starts_at_zero),
+            *(recipe.standing, recipe.scaling, recipe.settings, recipe.outputs),
+            *(self.resting, progress),
+        )
+        loop = training_loop(recipe.family, recipe.rule, recipe.form)
+        loop(examples, before, after, self.tallies, call, scratch)
+        used = after.bounds[-1]
+        self.links = Links(after.bounds, after.features[:used], after.cells[:used])
+        return progress
+
+    def census(self) -> "Training":
+        """Blank models that only link, to count the links that these will have."""
+        return Training(replace(self.recipe, rule=RULES["egd-pm/census"]), len(self.tallies))
+
+    def link_counts(self) -> np.ndarray:
+        """[models, lanes]"""
+        linked = self.linked()
+        if linked is None:
+            return np.repeat(np.diff(self.links.bounds)[:, None], self.recipe.lanes, axis=1)
+        running = np.concatenate([np.zeros((1, self.recipe.lanes)), np.cumsum(linked, axis=0)])
+        return np.diff(running[self.links.bounds], axis=0)
+
+    def linked(self) -> np.ndarray | None:
+        """[slots, lanes], or None if all cells are."""
+        return self.cells[:, -1] == LINKED if self.recipe.form.gated else None
+
+    def fade(self, share: float) -> None:
+        """Keep just this share of the evidence so far."""
+        self.tallies[..., SEEN] *= share
+        if self.recipe.rule.fade:
+            self.recipe.rule.fade(self, share)
+
+    def weights(self) -> Weights:
+        """What prediction uses: in the units of the input, and with nothing left pending."""
+        recipe, present = self.recipe, self.linked()
+        with np.errstate(all="ignore"):  # A lane that diverged is reported by the caller.
+            values = recipe.rule.publish(self)
+            if recipe.centred or (recipe.scaling.factors != 1).any():
+                values = self._in_raw_units(values.copy(), present)
+        smoothing = recipe.settings["smoothing"]
+        if present is not None:
+            present[self.features == PRIOR] = True
+            if smoothing.any():
+                values, unlinked = values.copy(), self.features == UNLINKED
+                values[unlinked], present[unlinked] = -smoothing, smoothing != 0
+        if (sparse := (recipe.settings["l1"] > 0) & (smoothing == 0)).any():
+            needed = (values != 0) | ~sparse
+            present = needed if present is None else present & needed
+        return Weights(self.links.bounds, self.features, np.ascontiguousarray(values), present)
+
+    def _in_raw_units(self, values: np.ndarray, present: np.ndarray | None) -> np.ndarray:
+        centres, factors = self.recipe.scaling
+        if not self.recipe.centred:
+            codes = self.features
+            slots = np.flatnonzero((codes >= NUMERIC) & (codes < NUMERIC + len(factors)))
+            values[slots] *= factors[codes[slots] - NUMERIC, None]
+            return values
+        bounds = self.links.bounds
+        intercepts = bounds[:-1][np.diff(bounds) > 0]
+        for column, (centre, factor) in enumerate(zip(centres, factors, strict=True)):
+            slots = intercepts + 1 + column
+            values[slots] *= factor
+            values[intercepts] -= values[slots] * centre
+            # A missing value counts as the centre, which the intercept no longer holds.
+            values[slots + len(centres)] += values[slots] * centre
+            if present is not None:
+                present[slots + len(centres)] = present[slots]
+        return values
+
+    def worth_keeping(self) -> np.ndarray | None:
+        """The cells that training needs in order to go on: [slots, lanes], or None for all."""
+        if not self.recipe.form.gated:
+            return None
+        reserved = self.features < keyed_codes_start(len(self.recipe.scaling.centres))
+        return (self.cells[:, -1] != 0) | reserved[:, None]
+
+    def _cells(self, slots: int) -> np.ndarray:
+        return np.zeros((slots, self.recipe.planes, self.recipe.lanes))
