@@ -7,3 +7,11 @@ class SnowglmError(ValueError):
 
 class DivergenceError(SnowglmError):
     """A target's weights blew up, collapsed or failed to converge under a named rule."""
+
+
+class WorkerError(OSError):
+    """A worker or a cluster failed. The same job may well succeed when it is run again."""
+
+
+def missing_extra(extra: str) -> SnowglmError:
+    return SnowglmError(f'this needs an extra. In snowglm\'s folder, run: pip install ".[{extra}]"')

@@ -1,0 +1,135 @@
+"""The fit step: train a partition's targets, write their weights, and score the held-out data."""
+
+import numpy as np
+
+from ..learner.arrays import OUT_OF_REACH, Scaling
+from ..learner.lbfgs import UNBOUNDED
+from ..learner.recipe import Recipe
+from ..learner.rules.batch import MAXIMUM_LIKELIHOOD, STATUS
+from ..learner.rules.multiplicative import EXPECTED, PLUS_MINUS, expect_links
+from ..learner.training import Training
+from .divergence import find_failures
+from .errors import DivergenceError, SnowglmError
+from .files import Files
+from .job import Job, Step
+from .model_files import restore, restore_tallies, write_parts
+from .ordering import training_order
+from .outcomes import Outcome, folder_of, model_folder
+from .picking import pick_per_target
+from .recipes import is_centred, make_recipe
+from .run_folder import Run
+from .scorecards import Scorecard, scorecard
+from .scoring import Scorer, collect_outcomes, largest_first, layout_of, part_of, score_split
+from .storage import Location
+from .streams import Stream
+from .vocabulary import Aligner, Vocabulary
+from .weight_tables import Layout
+
+
+def scaling_of(job: Job) -> Scaling:
+    """Fixed by the first version of a model, or by the run that it is calibrated to."""
+    learner, numeric = job.settings[0], job.config.data.numeric
+    if not learner.standardize:
+        return Scaling(np.zeros(len(numeric)), np.ones(len(numeric)))
+    if earlier := job.model or _calibration(job):
+        if earlier.config.data.numeric != numeric or not earlier.config.learner.standardize:
+            raise SnowglmError(
+                "learner.calibration must have standardised the same numeric columns"
+            )
+        return earlier.scaling
+    return job.survey.moments.scaling(is_centred(learner))
+
+
+def _calibration(job: Job) -> Run | None:
+    path = job.settings[0].calibration
+    return Run.at(Location.of(path)) if path else None
+
+
+def _fit(job: Job, index: int) -> Outcome:
+    if job.partitions[index].start >= job.survey.known:
+        return Outcome(index)
+    if outcome := Outcome.load(job, index):
+        return outcome
+    outcome, layout = Outcome(index), layout_of(job, index)
+    recipe = make_recipe(job.config, job.settings, job.survey.output_count, scaling_of(job))
+    if job.one_vs_all:
+        recipe = recipe.for_classes(layout.lanes)
+    training, aligner = _starting_point(job, index, recipe, layout)
+
+    stream = Stream(job, "train", index, recipe.lanes, training_order(job))
+    if recipe.rule is PLUS_MINUS:
+        _count_links(job, training, stream, layout)
+    with scorecard(job, "train", index, folder_of(job, index) / "train", len(job.settings)) as card:
+        for number, _ in enumerate(recipe.rule.passes(training)):
+            make_pass(training, aligner, stream, number == 0, card)
+        outcome.cards["train"] = card.finish()
+    del stream
+
+    weights = training.weights()
+    outcome.failures = find_failures(job, layout, training, weights)
+    if outcome.failures and job.model_folder is not None and not job.picks_per_target:
+        raise DivergenceError(outcome.failures["0"])
+    outcome.out_of_reach = int(training.tallies[..., OUT_OF_REACH].sum())
+    if recipe.rule is MAXIMUM_LIKELIHOOD:
+        status = training.tallies[:, :: recipe.outputs, STATUS].reshape(len(layout.targets), -1)
+        outcome.cards["train"]["unbounded"] = status == UNBOUNDED
+
+    settings = len(job.settings)
+    if job.picks_per_target:
+        weights, settings = pick_per_target(outcome, layout, training, weights), 1
+    if job.model_folder is not None:
+        files, state = Files(model_folder(job)), None if job.picks_per_target else training
+        name = f"part-{index:05}"
+        outcome.parts = write_parts(files, name, layout, weights, aligner.vocabulary, state)
+        outcome.files = list(files.entries.values())
+    for split in job.shards.keys() - {"train"}:
+        scorers = [Scorer(job, weights, aligner.vocabulary)]
+        outcome.cards[split] = score_split(job, split, index, scorers, settings)
+    outcome.save(job)
+    return outcome
+
+
+def _starting_point(
+    job: Job, index: int, recipe: Recipe, layout: Layout
+) -> tuple[Training, Aligner]:
+    training, vocabulary = (
+        Training(recipe, layout.models),
+        Vocabulary(len(layout.reserved), range(0)),
+    )
+    if job.model and (part := part_of(job, index)):
+        vocabulary = restore(training, job.model.files, part, layout)
+        if half_life := job.config.retrain.half_life:
+            training.fade(max(0.5 ** (job.survey.counts["train"]["rows"] / half_life), 1e-12))
+    return training, Aligner(vocabulary)
+
+
+def make_pass(
+    training: Training, aligner: Aligner, stream: Stream, is_first: bool, card: Scorecard | None
+) -> None:
+    for portion in stream:
+        if (new_codes := aligner.follow(portion.vocabulary)) is not None:
+            training.recode(new_codes)
+        progress = training.learn(portion.examples, len(aligner.vocabulary), is_first)
+        if is_first and card:
+            card.add(portion, progress)
+        del portion, progress
+
+
+def _count_links(job: Job, training: Training, stream: Stream, layout: Layout) -> None:
+    """EG± needs to know each target's number of links before it starts."""
+    census = training.census()
+    make_pass(census, Aligner(Vocabulary(len(layout.reserved), range(0))), stream, True, None)
+    counts = census.link_counts()
+    if earlier := _calibration(job):
+        if earlier.config.learner.rule != PLUS_MINUS.name or len(job.settings) > 1:
+            raise SnowglmError(
+                "learner.calibration must be a run of egd-pm, and can't be swept over"
+            )
+        given = Training(training.recipe, layout.models)
+        for part in earlier.parts:
+            restore_tallies(given, earlier.files, part, layout)
+        counts = np.where(given.tallies[..., EXPECTED] > 0, given.tallies[..., EXPECTED], counts)
+    expect_links(training.tallies, counts)
+
+
+FIT = Step("train", largest_first, _fit, collect_outcomes)

@@ -1,0 +1,89 @@
+"""A job, as it passes from step to step. Each step fills in more of it.
+
+    open -> survey -> route -> fit or score -> rank
+
+A step cuts the job into units of work, does each with a plain function, and merges the results.
+Runners only decide where and when those functions run.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from .config import Config, Learner
+from .recipes import family_of, is_one_vs_all
+from .roles import Roles
+
+if TYPE_CHECKING:
+    from .opening import Reading
+    from .outcomes import Outcome
+    from .ranking import Ranks
+    from .routing import Routed
+    from .run_folder import Run
+    from .shards import Shard
+    from .storage import Location
+    from .surveying import Survey
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    purpose: Literal["train", "evaluate", "predict"]
+    shards: dict[str, list[Shard]]
+    """By split. Only the one called "train" is learned from."""
+    scratch: Location
+    """For what is of no use once the job has stopped."""
+    staging: Location
+    """For results, and for what a rerun can use again."""
+    model: Run | None = None
+    """The model to score with, or to go on training."""
+    settings: tuple[Learner, ...] = ()
+    """The learners that the fit step trains side by side, as lanes."""
+    candidates: tuple[Learner, ...] = ()
+    """All the learners that may be trained on this routing."""
+    model_folder: str | None = ""
+    """Where in the staging the fit step writes the model. None to write only metrics."""
+    picks_per_target: bool = False
+    keep: tuple[str, ...] = ()
+    top: int = 5
+
+    reading: Reading = None  # type: ignore[assignment]
+    survey: Survey = None  # type: ignore[assignment]
+    routes: dict[str, list[Routed]] = field(default_factory=dict)
+    partitions: Sequence[range] = ()
+    """Of the survey's targets."""
+    outcomes: Sequence[Outcome] = ()
+    ranks: dict[str, Ranks] = field(default_factory=dict)
+
+    @property
+    def one_vs_all(self) -> bool:
+        return is_one_vs_all(self.config)
+
+    def roles(self, split: str) -> Roles:
+        purpose = "evaluate" if self.purpose == "train" and split != "train" else self.purpose
+        return Roles(self.config.data, family_of(self.config.learner), purpose, self.keep)
+
+
+class Step(NamedTuple):
+    name: str
+    units: Callable[[Job], Sequence[Any]]
+    work: Callable[[Job, Any], Any]
+    """May run more than once for a unit, also at the same time, and on any worker."""
+    merge: Callable[[Job, list[Any]], Job]
+    """Gets the results in the order of the units."""
+
+
+class Cancelled(BaseException):
+    """Stops a unit of work whose job has failed or been interrupted."""
+
+
+worker = threading.local()
+"""A runner may set ``worker.cancelled`` to an event."""
+
+
+def stop_if_cancelled() -> None:
+    if (event := getattr(worker, "cancelled", None)) and event.is_set():
+        raise Cancelled

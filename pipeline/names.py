@@ -1,0 +1,121 @@
+"""Names (of targets, classes and features) as Arrow arrays of int64 or text, and their codes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+INTEGER, TEXT = pa.int64(), pa.string()
+Names = pa.Array | range
+"""A range stands for those integers, whether or not all of them occur."""
+_DTYPES = {pa.from_numpy_dtype(np.dtype(code)): np.dtype(code) for code in "bhilBHILfd"}
+
+
+def view(array: pa.Array) -> np.ndarray:
+    """The numbers of an array, without a copy. Where it is null they mean nothing."""
+    if array.type == pa.bool_():
+        return view(array.cast(pa.uint8())).view(bool)
+    dtype = _DTYPES[array.type]
+    if not len(array):
+        return np.frombuffer(b"", dtype)
+    return read_only(
+        np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+    )
+
+
+def read_only(values: np.ndarray) -> np.ndarray:
+    """Kernels are compiled apart for writable arrays, so those that get both get just these."""
+    values = values.view()
+    values.flags.writeable = False
+    return values
+
+
+def arrow(values: np.ndarray, valid: np.ndarray | None = None) -> pa.Array:
+    """An array of these numbers, without a copy, and null where not ``valid``."""
+    data = _bits(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
+    buffers = [None if valid is None else _bits(valid), data]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), values.size, buffers)
+
+
+def _bits(flags: np.ndarray) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def is_valid(array: pa.Array) -> np.ndarray:
+    return view(array.is_valid())
+
+
+def filled(array: pa.Array, missing: float | np.ndarray) -> np.ndarray:
+    """The numbers of an array, with ``missing`` where it is null."""
+    return np.where(is_valid(array), view(array), missing) if array.null_count else view(array)
+
+
+def spelled(names: Names) -> pa.Array:
+    return arrow(np.arange(names.start, names.stop)) if isinstance(names, range) else names
+
+
+def joined(parts: Sequence[Names]) -> pa.Array:
+    """Concatenate names. If some are text, so are all."""
+    arrays = [spelled(part) for part in parts]
+    kind = TEXT if any(array.type == TEXT and len(array) for array in arrays) else INTEGER
+    return pa.concat_arrays([pa.nulls(0, kind), *(array.cast(kind) for array in arrays)])
+
+
+def as_type(names: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Cast names. Text that is not how an integer is written becomes null."""
+    if names.type == TEXT and kind == INTEGER:
+        decimal = pc.match_substring_regex(names, r"^(0|-?[1-9][0-9]{0,18})$")
+        names = pc.if_else(decimal, names, None)
+    return names.cast(kind)
+
+
+def intern(array: pa.Array) -> tuple[np.ndarray, Names]:
+    """Return each value's place among some distinct names, with -1 for null, and those names."""
+    if pa.types.is_signed_integer(array.type) and array.null_count < len(array):
+        values = view(array)
+        if array.null_count:
+            low, high = (end.as_py() for end in pc.min_max(array).values())
+        else:
+            low, high = int(values.min()), int(values.max())
+        room = min(4 * len(array) + 1024, 1 << 30)
+        if high - low < room:  # Integers that lie close together need no hashing.
+            first = 0 if low >= 0 and high < room else low
+            codes = values - first if first else values
+            if array.null_count:
+                codes = np.where(is_valid(array), codes, -1)
+            return codes, range(first, high + 1)
+    encoded = array.dictionary_encode()
+    return filled(encoded.indices, -1), encoded.dictionary
+
+
+def recode(codes: np.ndarray, new_codes: np.ndarray, null: int = -1) -> np.ndarray:
+    """``new_codes[codes]``, where code -1 becomes ``null``."""
+    return np.append(new_codes, new_codes.dtype.type(null)).take(codes)
+
+
+def places(codes: np.ndarray, among: np.ndarray, code_count: int) -> np.ndarray:
+    """Where each code stands in ``among``, or -1."""
+    table = np.full(code_count + 1, -1, np.int32)
+    table[among] = np.arange(len(among), dtype=np.int32)
+    table[-1] = -1  # A null matches nothing.
+    return table.take(codes)
+
+
+def lookup(names: Names, among: pa.Array) -> np.ndarray:
+    """Where each name stands in ``among``, or -1. The integer 7 is the text "7"."""
+    codes, distinct = intern(joined([among, names]))
+    return places(codes[len(among) :], codes[: len(among)], len(distinct))
+
+
+def tally(parts: Sequence[tuple[Names, np.ndarray]]) -> tuple[pa.Array, np.ndarray]:
+    """Add up (names, counts) pairs. Return the names that count, and their totals."""
+    codes, distinct = intern(joined([names for names, _ in parts]))
+    counts = np.concatenate([np.zeros(0), *(counts for _, counts in parts)])
+    totals = np.bincount(codes, counts, len(distinct))
+    used = np.flatnonzero(totals)
+    return spelled(distinct).take(arrow(used)), totals[used].astype(np.int64)
+
+
+def sorted_union(parts: Sequence[pa.Array], kind: pa.DataType) -> pa.Array:
+    return joined(parts).cast(kind).unique().sort()

@@ -1,0 +1,21 @@
+"""Settings for a process that is snowglm's alone: the command line, or a worker."""
+
+import gc
+import os
+import sys
+from typing import Any
+
+_UNNEEDED = ("pandas", "scipy")
+
+
+class _HideUnneeded:
+    def find_spec(self, name: str, *_: Any) -> None:
+        if name in _UNNEEDED:
+            raise ModuleNotFoundError(f"snowglm doesn't load {name}", name=name)
+
+
+def start_quickly() -> None:
+    """Arrow and Numba import pandas and SciPy where they can, which takes longer than a small job."""
+    sys.meta_path.insert(0, _HideUnneeded())
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Nothing uses BLAS, whose threads spin.
+    gc.set_threshold(200_000)  # Imports make many objects, and no garbage.
