@@ -1,0 +1,173 @@
+"""The Python API."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import pyarrow as pa
+
+from .pipeline import predict as scoring
+from .pipeline import train as training
+from .pipeline.config import ConfigSource, read_config
+from .pipeline.run_folder import Run
+from .pipeline.storage import Location
+
+PathLike = str | os.PathLike[str]
+Data = Any
+"""A file, folder, glob or URL, an Arrow-compatible table (pyarrow, pandas, Polars), or a list."""
+Settings = Mapping[str, Any] | None
+"""Config values by their full keys, such as ``{"run.workers": 4}``."""
+
+
+class Model:
+    """A trained run, in a folder or in memory. Get one from ``train`` or ``load``."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+    def predict(
+        self,
+        data: Data,
+        *,
+        keep: Sequence[str] = (),
+        top: int | None = None,
+        settings: Settings = None,
+    ) -> pa.Table:
+        """Return ``row``, ``target`` and ``prediction`` for each active target of each row.
+
+        Parameters
+        ----------
+        keep : input columns to copy beside the predictions.
+        top : for one-vs-all, how many classes to give for each row, best first. Default 1.
+        settings : ``run.*`` keys, for the runner, workers and memory.
+        """
+        return scoring.predict(self.run, data, _names(keep), top, settings or {})
+
+    def predict_to_file(
+        self,
+        data: Data,
+        output: PathLike,
+        *,
+        keep: Sequence[str] = (),
+        top: int | None = None,
+        overwrite: bool = False,
+        settings: Settings = None,
+    ) -> int:
+        """As ``predict``, streamed into a Parquet file. Return the number of rows written."""
+        options = overwrite, _names(keep), top, settings or {}
+        return scoring.predict_to_file(self.run, data, Location.of(output), *options)
+
+    def evaluate(self, data: Data, *, settings: Settings = None) -> dict[str, Any]:
+        """Return ``examples`` and the family's metrics on labelled data."""
+        return scoring.evaluate(self.run, data, settings or {})
+
+    @property
+    def weights(self) -> pa.Table:
+        """One row a link: ``target``, ``feature``, ``key``, perhaps ``output``, and ``weight``."""
+        return self.run.weights
+
+    @property
+    def metrics(self) -> dict[str, dict[str, Any]]:
+        """By split. In ``train``, each example was scored before it was learned."""
+        return self.run.metrics
+
+    @property
+    def target_metrics(self) -> pa.Table:
+        """The same for each target and split."""
+        return self.run.target_metrics
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        return self.run.manifest
+
+    @property
+    def path(self) -> str | None:
+        """The run folder, or None for a model in memory."""
+        return str(self.run.files.place) if isinstance(self.run.files.place, Location) else None
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the model as a run folder."""
+        training.save(self.run, Location.of(path), overwrite)
+
+    def __repr__(self) -> str:
+        learner, targets = self.run.config.learner, self.manifest["model"]["targets"]
+        where = self.path or "memory"
+        return f"<snowglm.Model: {learner.family}, {learner.rule}, {targets:,} targets, in {where}>"
+
+
+def train(config: ConfigSource, *, settings: Settings = None, overwrite: bool = False) -> Model:
+    """Train the job of a TOML file, or of a dict of the same shape.
+
+    Without ``run.output`` the model stays in memory until it is saved.
+
+    Parameters
+    ----------
+    settings : values that override the config's, such as ``{"learner.rate": 0.01}``.
+    overwrite : whether to replace a finished run at ``run.output``.
+    """
+    return Model(training.train(read_config(config, settings), overwrite))
+
+
+def load(run: PathLike) -> Model:
+    """Open a run folder, the best run of a sweep, or the version in service of a retraining."""
+    return Model(Run.at(Location.of(run)))
+
+
+@dataclass(frozen=True)
+class Sweep:
+    leaderboard: pa.Table
+    """One row a setting, best first."""
+    best: Model
+    swept: list[str]
+    ranking: dict[str, Any]
+    """The ``split`` and ``metric`` that it was ranked by."""
+
+
+def sweep(config: ConfigSource, *, settings: Settings = None, overwrite: bool = False) -> Sweep:
+    """Train each setting of the config's ``sweep`` grid, and keep the best in ``run.output``."""
+    from .pipeline.sweep import sweep
+
+    done = sweep(read_config(config, settings), overwrite)
+    return Sweep(
+        done.leaderboard, Model(done.best), done.manifest["swept"], done.manifest["ranking"]
+    )
+
+
+@dataclass(frozen=True)
+class Retraining:
+    status: Literal["promoted", "rejected", "nothing new"]
+    version: str
+    """The candidate, or if there is none the version in service."""
+    model: Model
+
+
+def retrain(
+    config: ConfigSource,
+    *,
+    settings: Settings = None,
+    rebuild: bool = False,
+    accept: Literal["compacted", "new"] | None = None,
+) -> Retraining:
+    """Learn the shards that the version in service has not, and write the next version.
+
+    Parameters
+    ----------
+    rebuild : whether to train afresh on all the shards.
+    accept : what unknown shards are, if consumed ones have vanished beside them.
+    """
+    from .pipeline.retrain import retrain
+
+    status, version, run = retrain(read_config(config, settings), rebuild, accept)
+    return Retraining(status, version, Model(run))
+
+
+def rollback(folder: PathLike, *, to: int | str | None = None) -> str:
+    """Put a version in service, by default the one before the present one. Return its name."""
+    from .pipeline.versions import roll_back
+
+    return roll_back(Location.of(folder), None if to is None else str(to))
+
+
+def _names(columns: Iterable[str]) -> list[str]:
+    return [columns] if isinstance(columns, str) else list(columns)

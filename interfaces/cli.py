@@ -1,0 +1,195 @@
+"""The command line. Each command is a thin call of the Python API."""
+
+import gc
+import json
+import signal
+import sys
+import time
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import snowglm
+
+from .pipeline.startup import start_quickly
+from .terminal import cell, print_metrics, print_table, reporting, say
+
+if TYPE_CHECKING:
+    from .api import Model
+
+FAILED, REJECTED, INTERRUPTED = 1, 3, 130
+
+app = typer.Typer(
+    help="Train one sparse linear model per target, thousands to millions at once.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+ConfigPath = Annotated[str, typer.Argument(metavar="CONFIG", help="A TOML file.")]
+RunPath = Annotated[
+    str, typer.Argument(metavar="RUN", help="The output of train, sweep or retrain.")
+]
+Inputs = Annotated[
+    list[str], typer.Argument(metavar="INPUT...", help="Files, folders, globs or URLs.")
+]
+Output = Annotated[str, typer.Option("-o", "--output", metavar="PATH", help="Where to write.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Override the config."),
+]
+
+
+@app.command()
+def train(config: ConfigPath, overrides: Overrides = None, overwrite: Overwrite = False) -> None:
+    """Train the job that a config describes, and write its run folder."""
+    from .pipeline.config import read_config
+    from .pipeline.outputs import output_of
+
+    started, settings = time.monotonic(), _settings(overrides)
+    output_of(read_config(config, settings))
+    with reporting():
+        model = snowglm.train(config, settings=settings, overwrite=overwrite)
+    _summarise(model, started)
+
+
+@app.command()
+def predict(
+    run: RunPath,
+    inputs: Inputs,
+    output: Output,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Copy this input column.")
+    ] = None,
+    top: Annotated[int | None, typer.Option(metavar="K", help="One-vs-all: classes a row.")] = None,
+    overrides: Overrides = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a prediction for each active target of each row."""
+    with reporting():
+        rows = snowglm.load(run).predict_to_file(
+            inputs,
+            output,
+            keep=keep or (),
+            top=top,
+            overwrite=overwrite,
+            settings=_settings(overrides),
+        )
+    say(f"Wrote {rows:,} predictions to {_shown(output)}")
+
+
+@app.command()
+def evaluate(
+    run: RunPath,
+    inputs: Inputs,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    overrides: Overrides = None,
+) -> None:
+    """Print a run's metrics on labelled data."""
+    with reporting():
+        metrics = snowglm.load(run).evaluate(inputs, settings=_settings(overrides))
+    if as_json:
+        print(json.dumps(metrics, indent=2))
+    else:
+        print_metrics({"input": metrics})
+
+
+@app.command()
+def sweep(config: ConfigPath, overrides: Overrides = None, overwrite: Overwrite = False) -> None:
+    """Train each setting of the config's [sweep] grid, rank them, and keep the best."""
+    started = time.monotonic()
+    with reporting():
+        result = snowglm.sweep(config, settings=_settings(overrides), overwrite=overwrite)
+    metric = f"{result.ranking['split']}_{result.ranking['metric']}"
+    rows = result.leaderboard.to_pylist()
+    shown = ["rank", *result.swept, "status"]
+    print_table([{**{key: row[key] for key in shown}, metric: row["loss"]} for row in rows])
+    for row in rows:
+        if row["reason"]:
+            say(f"{', '.join(f'{key} = {row[key]}' for key in result.swept)}: {row['reason']}")
+    print("\nThe best for each target:" if result.ranking["per_target"] else "\nThe best:")
+    _summarise(result.best, started)
+
+
+@app.command()
+def retrain(
+    config: ConfigPath,
+    overrides: Overrides = None,
+    rebuild: Annotated[bool, typer.Option("--rebuild", help="Train afresh on all shards.")] = False,
+    compacted: Annotated[
+        bool, typer.Option("--accept-compaction", help="Unknown shards repeat vanished ones.")
+    ] = False,
+    new: Annotated[
+        bool, typer.Option("--accept-new", help="Unknown shards are new, though others vanished.")
+    ] = False,
+) -> None:
+    """Learn the new shards and write the next version. Exits with 3 if that is not promoted."""
+    if compacted and new:
+        raise snowglm.SnowglmError("give --accept-compaction or --accept-new, not both")
+    started, accept = time.monotonic(), "compacted" if compacted else "new" if new else None
+    with reporting():
+        result = snowglm.retrain(
+            config, settings=_settings(overrides), rebuild=rebuild, accept=accept
+        )
+    if result.status == "nothing new":
+        print(f"Nothing new: version {result.version} is up to date, and stays in service")
+        return
+    _summarise(result.model, started)
+    if result.status == "rejected":
+        gate = result.model.manifest["version"]["gate"]
+        say(
+            f"Version {result.version} is kept but not promoted: its test {gate['metric']} is "
+            f"{cell(gate['candidate'])}, against {cell(gate['in_service'])} for the one in service"
+        )
+        raise typer.Exit(REJECTED)
+    print(f"Version {result.version} is in service")
+
+
+@app.command()
+def rollback(
+    folder: Annotated[str, typer.Argument(metavar="FOLDER", help="The output of retrain.")],
+    to: Annotated[
+        str | None, typer.Option(metavar="VERSION", help="Default: the one before.")
+    ] = None,
+) -> None:
+    """Put another version of a retraining in service."""
+    print(f"Version {snowglm.rollback(folder, to=to)} is in service")
+
+
+def _settings(overrides: list[str] | None) -> dict[str, Any]:
+    from .pipeline.config import parse_override
+
+    return dict(map(parse_override, overrides or ()))
+
+
+def _shown(path: str) -> str:
+    from .pipeline.storage import without_secrets
+
+    return without_secrets(path)
+
+
+def _summarise(model: "Model", started: float) -> None:
+    run, seconds = model.run, time.monotonic() - started
+    weights = sum(part["rows"] for part in [*run.parts, run.shared] if part)
+    print_metrics(model.metrics)
+    print(f"{run.manifest['model']['targets']:,} targets, {weights:,} weights, {seconds:.1f} s")
+    print(f"Weights: {model.path}/weights")
+
+
+def main() -> None:
+    start_quickly()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="snowglm")
+    except (snowglm.SnowglmError, OSError) as error:
+        say(f"Error: {error}")
+        sys.exit(FAILED)
+    except MemoryError:
+        say("Error: out of memory. A lower run.memory makes the job spill to disk")
+        sys.exit(FAILED)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    finally:
+        gc.freeze()  # Or the interpreter would sweep every object on its way out.
