@@ -92,10 +92,12 @@ def parquet_writer(
 ) -> pq.ParquetWriter:
     """Weights hardly compress, so only text and the ``repetitive`` columns get a dictionary."""
     coded = [f.name for f in schema if f.name in repetitive or pa.types.is_dictionary(f.type)]
+    packed = [f.name for f in schema if f.type == pa.int64() and f.name not in coded]
     return pq.ParquetWriter(
         sink,
         schema,
         use_dictionary=coded,
+        column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED") or None,
         compression="none",
         write_statistics=False,
         store_schema=exact_types,

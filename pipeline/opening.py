@@ -21,7 +21,7 @@ from .roles import Types
 UNITS_PER_WORKER = 4
 EXAMPLE_BYTES = 64
 _SMALLEST_UNIT_BYTES = 2e6
-_CACHED_BATCH_BYTES = 24e6
+_CACHED_BATCH_BYTES = 10e6
 """Batches of this size reuse each other's memory, where larger ones would fault in new pages."""
 _LARGEST_SPILL_BYTES = 1e9
 _SHARDS_AT_ONCE = 256

@@ -12,7 +12,7 @@ from .recipes import cells_per_link
 from .resources import worker_count
 
 # Work is counted in entries, each of which may make a link.
-_LEAST_WORK, _MOST_WORK_IN_MEMORY = 500_000, 8_000_000
+_LEAST_WORK, _MOST_WORK_IN_MEMORY = 500_000, 4_000_000
 _MOST_CLASSES = 256
 _LINK_BYTES = 8
 """Besides its cells."""

@@ -18,4 +18,6 @@ def start_quickly() -> None:
     """Arrow and Numba import pandas and SciPy where they can, which takes longer than a small job."""
     sys.meta_path.insert(0, _HideUnneeded())
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Nothing uses BLAS, whose threads spin.
+    # So that NumPy can reuse the memory that Arrow has freed, and the other way round.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     gc.set_threshold(200_000)  # Imports make many objects, and no garbage.
