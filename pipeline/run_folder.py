@@ -23,7 +23,7 @@ METRICS, TARGET_METRICS, LEADERBOARD = (
     "target-metrics.parquet",
     "leaderboard.parquet",
 )
-BEST = "best"
+CURVES, BEST = "curves.json", "best"
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,8 @@ class Run:
         folder = self.files.place
         if not isinstance(folder, Location):
             return []
-        own = [folder / name for name in (MANIFEST, METRICS, TARGET_METRICS, "weights", "state")]
+        inside = MANIFEST, METRICS, TARGET_METRICS, CURVES, "weights", "state"
+        own = [folder / name for name in inside]
         if self.manifest["command"] != "train":
             own += [folder.parent / name for name in (MANIFEST, LEADERBOARD, CURRENT)]
         return own
@@ -106,6 +107,12 @@ class Run:
     @property
     def metrics(self) -> dict[str, dict[str, Any]]:
         return json.loads(self.files.read(METRICS).to_pybytes())
+
+    @property
+    def curves(self) -> dict[str, Any]:
+        """The learning curve and predicted against observed. A run is valid without them."""
+        is_there = CURVES in self.files.entries
+        return json.loads(self.files.read(CURVES).to_pybytes()) if is_there else {}
 
     @property
     def target_metrics(self) -> pa.Table:

@@ -9,6 +9,7 @@ from ..learner import metrics
 from ..learner.auc import EXACT_UP_TO, Histogram, whole_masses
 from ..learner.scoring import means, top_lanes
 from .blocks import group_by
+from .curves import Sample
 from .job import Job
 from .parcels import Parcel, ParcelWriter, write_parcels
 from .recipes import family_of
@@ -35,9 +36,13 @@ class Scorecard:
         self._histograms: list[list[Histogram]] = [[] for _ in range(settings * ranks)]
         self._positives = np.zeros(len(targets) * job.one_vs_all, np.int64)
         self._buckets: list[int] = []
+        is_a_run = job.purpose == "train" and job.model_folder is not None and settings == 1
+        self._sample = Sample(job, split, targets, self._thresholds[0]) if is_a_run else None
 
     def add(self, portion: Portion, scores: np.ndarray) -> None:
         job, examples = self._job, portion.examples
+        if self._sample:
+            self._sample.add(examples, scores)
         if job.one_vs_all:
             self._keep_best_classes(portion, scores)
         elif job.purpose == "predict":
@@ -60,6 +65,7 @@ class Scorecard:
     def finish(self) -> Parcel:
         """``sums`` is [targets, settings, fields]."""
         card = {"buckets": np.array(self._buckets, np.int64), "positives": self._positives}
+        card |= self._sample.finish() if self._sample else {}
         for setting, histograms in enumerate(self._histograms):
             merged = histograms[0] if len(histograms) == 1 else Histogram.merge(histograms)
             self._sums[:, setting, metrics.AUC] = merged.areas(len(self._targets))
