@@ -19,6 +19,8 @@ from .storage import Location
 
 _ARROW_SUFFIXES = (".arrow", ".arrows", ".feather", ".ipc")
 _ROWS_IN_A_SLICE = 1 << 17
+# In nanoseconds, the far dates that Spark writes as INT96 would wrap around.
+_PARQUET_TYPES = {"arrow_extensions_enabled": False, "coerce_int96_timestamp_unit": "us"}
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,7 @@ def _sources(
     else:
         with naming_damage(name), _open(source) as file:
             if kind == "parquet":
-                parquet = pq.ParquetFile(file, arrow_extensions_enabled=False)
+                parquet = pq.ParquetFile(file, **_PARQUET_TYPES)
                 yield source, parquet.schema_arrow, _row_groups(name, parquet.metadata, roles)
                 return
             if file.read_at(6, 0) == b"ARROW1":
@@ -320,5 +322,5 @@ def _parquet_reader(source: Location, as_codes: frozenset[str]) -> pq.ParquetFil
         buffer_size=1 << 20 if source.is_local else 1 << 23,
         pre_buffer=False,
         page_checksum_verification=True,
-        arrow_extensions_enabled=False,
+        **_PARQUET_TYPES,
     )
