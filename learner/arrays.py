@@ -74,6 +74,20 @@ class Scaling(NamedTuple):
     factors: np.ndarray
 
 
+class Beliefs(NamedTuple):
+    """What rule auto believes of the weights before it has seen an example.
+
+    The *dense* weights are the intercept's and the numeric columns', and come first in a model.
+    """
+
+    origins: np.ndarray = np.zeros((0, 1))  # [dense weights, outputs]: their means. Others' are 0.
+    variances: np.ndarray = np.ones(4)  # one for each kind of weight
+    key_factors: np.ndarray = np.zeros(0)  # by feature code, for the variance. Beyond its end, 1.
+    hubs: int = 0  # how many dense weights have a covariance with all the others
+    first_target: int = np.iinfo(np.int64).max  # Codes from here on stand for targets,
+    codes: int = 0  # up to here.
+
+
 class Form(NamedTuple):
     """What a training loop is specialised for at compile time."""
 
@@ -97,6 +111,8 @@ class Model(NamedTuple):
     cells: np.ndarray  # [slots, planes, lanes]
     tally: np.ndarray  # [lanes, fields]
     settings: np.ndarray  # SETTING [lanes]
+    features: np.ndarray  # [slots]
+    beliefs: Beliefs
 
 
 class Lesson(NamedTuple):
@@ -112,6 +128,7 @@ class Lesson(NamedTuple):
     fit: np.ndarray  # [lanes, 3], from the family
     losses: np.ndarray  # [lanes]: the loss of the lane's group
     steps: np.ndarray  # [lanes], for the rule to use
+    work: np.ndarray  # likewise, for rule auto
 
 
 @inlined

@@ -23,6 +23,7 @@ from .arrays import (
     NUMERIC,
     SEEN,
     WEIGHT,
+    Beliefs,
     Examples,
     Form,
     Lesson,
@@ -46,12 +47,14 @@ class Pass(NamedTuple):
     in_place: bool  # Whether the cells stay in their array.
     intercept: int
     starts_at_zero: bool
+    learns_missing: bool  # Whether a missing number is a feature.
     standing: np.ndarray  # The features that every model has a slot for, first of all.
     scaling: Scaling
     settings: np.ndarray
     outputs: int
     resting: np.ndarray  # [models]: those to pass over
     progress: np.ndarray  # [examples, lanes]: receives the scores before each update
+    beliefs: Beliefs
 
 
 class Scratch(NamedTuple):
@@ -60,6 +63,7 @@ class Scratch(NamedTuple):
     strengths: np.ndarray
     lanes: np.ndarray  # [3, lanes]: scores, losses, steps
     fit: np.ndarray
+    work: np.ndarray
 
 
 @inlined
@@ -108,6 +112,10 @@ def _gather(
             s.slots[count], end = _find_slot(NUMERIC + column, first, end, links, s)
             centred = value - call.scaling.centres[column]
             s.strengths[count] = centred * call.scaling.factors[column]
+            count += 1
+        elif call.learns_missing:
+            s.slots[count], end = _find_slot(NUMERIC + numeric + column, first, end, links, s)
+            s.strengths[count] = 1.0
             count += 1
     features, given = (
         examples.features[start + numeric : stop],
@@ -162,18 +170,19 @@ def _has_exploded(model: Model, lesson: Lesson, lane: int, limit: float, relativ
 @functools.cache
 def training_loop(family: Family, rule: Rule, form: Form) -> Callable[..., None]:
     assess, limit, relative = family.assess, family.score_limit, family.limit_is_relative
-    start, rescore, update, can_explode = rule.start, rule.rescore, rule.update, rule.can_explode
+    start, rescore, can_explode = rule.start, rule.rescore, rule.can_explode
+    update = rule.update_under(family) if rule.update_under else rule.update
     sets_intercept, first_intercept = family.initial_intercept is not None, family.initial_intercept
     has_plain_outputs, gated, on_positive = bool(family.outputs), form.gated, form.links_on_positive
 
     @inlined
-    def begin(model: Model, slot: int, lane: int, feature: int) -> None:
+    def begin(model: Model, slot: int, lane: int) -> None:
         start(model, slot, lane)
-        if sets_intercept and feature == INTERCEPT:
+        if sets_intercept and model.features[slot] == INTERCEPT:
             model.cells[slot, WEIGHT, lane] = first_intercept
 
     @inlined
-    def count_sightings(model: Model, lesson: Lesson, features: np.ndarray) -> bool:
+    def count_sightings(model: Model, lesson: Lesson) -> bool:
         """Link the features that reach min_count. Tell whether any did."""
         linked = False
         for lane in range(model.lanes):
@@ -185,7 +194,7 @@ def training_loop(family: Family, rule: Rule, form: Form) -> Callable[..., None]
                     model.cells[slot, -1, lane] -= 1
                     if -model.cells[slot, -1, lane] >= model.settings[lane].min_count:
                         model.cells[slot, -1, lane], linked = LINKED, True
-                        begin(model, slot, lane, features[slot])
+                        begin(model, slot, lane)
         return linked
 
     @inlined
@@ -223,20 +232,24 @@ def training_loop(family: Family, rule: Rule, form: Form) -> Callable[..., None]
                 example = min(turn, stop - 1)
                 prefetch_ahead(examples, example)
                 count, end = _gather(examples, example, first, end, after, call, s)
-                model = Model(form, lanes, outputs, first, end, after.cells, tally, call.settings)
+                model = Model(
+                    *(form, lanes, outputs, first, end, after.cells, tally),
+                    *(call.settings, after.features, call.beliefs),
+                )
                 lesson = Lesson(
                     *(s.slots[:count], s.strengths[:count], call.intercept),
                     *(examples.labels[example], examples.weights[example]),
                     *(examples.offsets[example], s.lanes[0], s.fit, s.lanes[1], s.lanes[2]),
+                    s.work,
                 )
                 is_new = call.is_first and turn < stop
                 if gated:
                     if is_new and not on_positive:
-                        count_sightings(model, lesson, after.features)
+                        count_sightings(model, lesson)
                 elif not call.starts_at_zero:
                     for slot in range(started, end):
                         for lane in range(lanes):
-                            begin(model, slot, lane, after.features[slot])
+                            begin(model, slot, lane)
                     started = end
 
                 # Links that depend on the label come after the score that the metrics see.
@@ -247,7 +260,7 @@ def training_loop(family: Family, rule: Rule, form: Form) -> Callable[..., None]
                     for lane in range(lanes):
                         call.progress[example, lane] = lesson.scores[lane]
                     is_new = False
-                    linked = on_positive and count_sightings(model, lesson, after.features)
+                    linked = on_positive and count_sightings(model, lesson)
                     if call.starts_at_zero or not linked:
                         break
 

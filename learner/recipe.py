@@ -1,13 +1,13 @@
 """Everything that decides how examples become weights."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from .arrays import INTERCEPT, NUMERIC, PRIOR, RULE_TALLY, UNLINKED, Form, Scaling
+from .arrays import INTERCEPT, NUMERIC, PRIOR, RULE_TALLY, UNLINKED, Beliefs, Form, Scaling
 from .families import Family
-from .rules import Rule
+from .rules import Rule, auto
 from .rules.multiplicative import PLUS_MINUS
 from .rules.naive_bayes import NAIVE_BAYES
 
@@ -26,6 +26,13 @@ class Recipe:
     one_vs_all: bool
     links_on_positive: bool
     averaged: bool
+    beliefs: Beliefs = field(default_factory=Beliefs)
+    gains_lanes: bool = False
+    """Whether links that exist may get new lanes, whose cells have yet to be started."""
+
+    @property
+    def is_auto(self) -> bool:
+        return self.rule is auto.AUTO
 
     @property
     def lanes(self) -> int:
@@ -37,16 +44,25 @@ class Recipe:
 
     @property
     def planes(self) -> int:
-        return 1 + self.rule.planes + self.averaged + self.form.gated
+        return 1 + self.rule_planes + self.averaged + self.form.gated
+
+    @property
+    def rule_planes(self) -> int:
+        return self.rule.planes + auto.overlaps(self.beliefs)
+
+    @property
+    def covariance_size(self) -> int:
+        """The fields that end the tally under rule auto."""
+        return auto.covariance_size(self.beliefs)
 
     @property
     def tally_fields(self) -> int:
-        return RULE_TALLY + self.rule.tally
+        return RULE_TALLY + self.rule.tally + self.covariance_size
 
     @cached_property
     def starts_at_zero(self) -> bool:
         """Whether a cell of zeros is a new link as it stands."""
-        special = self.rule is PLUS_MINUS or self.family.initial_intercept is not None
+        special = self.rule in (PLUS_MINUS, auto.AUTO) or self.family.initial_intercept is not None
         return not (special or self.settings["initial_weight"].any())
 
     @cached_property
@@ -55,6 +71,9 @@ class Recipe:
         features: list[int] = []
         if self.centred:
             features += [INTERCEPT, *range(NUMERIC, NUMERIC + 2 * len(self.scaling.centres))]
+        elif self.is_auto:
+            features += [INTERCEPT] * self.intercept
+            features += range(NUMERIC, NUMERIC + len(self.scaling.centres))
         if self.rule is NAIVE_BAYES:
             features.append(PRIOR)
         if self.settings["smoothing"].any():
@@ -69,7 +88,8 @@ class Recipe:
             self.links_on_positive
             or (self.settings["min_count"] > 1).any()
             or self.family.outputs
-            or (len(self.standing) and shows_slots)
+            or self.gains_lanes
+            or (len(self.standing) and shows_slots and not self.is_auto)
         )
         outputs = len(self.family.outputs) or int(self.family.label == "number")
         return Form(

@@ -16,7 +16,7 @@ from .arrays import (
 )
 from .loop import Pass, Scratch, training_loop
 from .recipe import Recipe
-from .rules import RULES
+from .rules import RULES, auto
 from .scoring import Weights
 
 
@@ -72,12 +72,14 @@ class Training:
             strengths=np.empty(longest),
             lanes=np.zeros((3, recipe.lanes)),
             fit=np.zeros((recipe.lanes, 3)),
+            work=np.zeros(auto.work_shape(recipe.beliefs)),
         )
         progress = np.empty((len(lengths) * is_first_pass, recipe.lanes))
         call = Pass(
             *(is_first_pass, in_place, int(recipe.intercept), recipe.starts_at_zero),
+            recipe.is_auto,
             *(recipe.standing, recipe.scaling, recipe.settings, recipe.outputs),
-            *(self.resting, progress),
+            *(self.resting, progress, recipe.beliefs),
         )
         loop = training_loop(recipe.family, recipe.rule, recipe.form)
         loop(examples, before, after, self.tallies, call, scratch)
@@ -141,7 +143,7 @@ class Training:
             # A missing value counts as the centre, which the intercept no longer holds.
             values[slots + len(centres)] += values[slots] * centre
             if present is not None:
-                present[slots + len(centres)] = present[slots]
+                present[slots + len(centres)] |= present[slots]
         return values
 
     def worth_keeping(self) -> np.ndarray | None:

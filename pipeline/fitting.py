@@ -4,9 +4,9 @@ import numpy as np
 
 from ..learner.arrays import OUT_OF_REACH, Scaling
 from ..learner.lbfgs import UNBOUNDED
-from ..learner.recipe import Recipe
 from ..learner.rules.batch import MAXIMUM_LIKELIHOOD, STATUS
 from ..learner.rules.multiplicative import EXPECTED, PLUS_MINUS, expect_links
+from ..learner.scoring import Weights
 from ..learner.training import Training
 from .divergence import find_failures
 from .errors import DivergenceError, SnowglmError
@@ -15,6 +15,7 @@ from .job import Job, Step
 from .model_files import restore, restore_tallies, write_parts
 from .ordering import training_order
 from .outcomes import Outcome, folder_of, model_folder
+from .parcels import Parcel
 from .picking import pick_per_target
 from .recipes import is_centred, make_recipe
 from .run_folder import Run
@@ -22,6 +23,7 @@ from .scorecards import Scorecard, scorecard
 from .scoring import Scorer, collect_outcomes, largest_first, layout_of, part_of, score_split
 from .storage import Location
 from .streams import Stream
+from .tutoring import Tutor
 from .vocabulary import Aligner, Vocabulary
 from .weight_tables import Layout
 
@@ -29,6 +31,8 @@ from .weight_tables import Layout
 def scaling_of(job: Job) -> Scaling:
     """Fixed by the first version of a model, or by the run that it is calibrated to."""
     learner, numeric = job.settings[0], job.config.data.numeric
+    if job.tuning:
+        return job.tuning.scaling
     if not learner.standardize:
         return Scaling(np.zeros(len(numeric)), np.ones(len(numeric)))
     if earlier := job.model or _calibration(job):
@@ -47,23 +51,29 @@ def _calibration(job: Job) -> Run | None:
 
 def _fit(job: Job, index: int) -> Outcome:
     if job.partitions[index].start >= job.survey.known:
-        return Outcome(index)
+        return Outcome(index, _held_out_cards(job, index, [], 1))
     if outcome := Outcome.load(job, index):
         return outcome
     outcome, layout = Outcome(index), layout_of(job, index)
     recipe = make_recipe(job.config, job.settings, job.survey.output_count, scaling_of(job))
+    if job.tuning:
+        recipe = job.tuning.applied_to(recipe)
     if job.one_vs_all:
         recipe = recipe.for_classes(layout.lanes)
-    training, aligner = _starting_point(job, index, recipe, layout)
+    training = Training(recipe, layout.models)
+    tutor = Tutor(job, index, training) if job.tuning else None
+    aligner = Aligner(_resume(job, index, training, layout, tutor))
 
     stream = Stream(job, "train", index, recipe.lanes, training_order(job))
     if recipe.rule is PLUS_MINUS:
         _count_links(job, training, stream, layout)
     with scorecard(job, "train", index, folder_of(job, index) / "train", len(job.settings)) as card:
         for number, _ in enumerate(recipe.rule.passes(training)):
-            make_pass(training, aligner, stream, number == 0, card)
+            make_pass(training, aligner, stream, number == 0, card, tutor)
         outcome.cards["train"] = card.finish()
     del stream
+    if tutor and not (job.one_vs_all and index):  # There, all partitions see the same rows.
+        outcome.wild = tutor.wild.tolist()
 
     weights = training.weights()
     outcome.failures = find_failures(job, layout, training, weights)
@@ -82,34 +92,50 @@ def _fit(job: Job, index: int) -> Outcome:
         name = f"part-{index:05}"
         outcome.parts = write_parts(files, name, layout, weights, aligner.vocabulary, state)
         outcome.files = list(files.entries.values())
-    for split in job.shards.keys() - {"train"}:
-        scorers = [Scorer(job, weights, aligner.vocabulary)]
-        outcome.cards[split] = score_split(job, split, index, scorers, settings)
+    outcome.cards |= _held_out_cards(job, index, [(weights, aligner.vocabulary)], settings)
     outcome.save(job)
     return outcome
 
 
-def _starting_point(
-    job: Job, index: int, recipe: Recipe, layout: Layout
-) -> tuple[Training, Aligner]:
-    training, vocabulary = (
-        Training(recipe, layout.models),
-        Vocabulary(len(layout.reserved), range(0)),
-    )
-    if job.model and (part := part_of(job, index)):
-        vocabulary = restore(training, job.model.files, part, layout)
-        if half_life := job.config.retrain.half_life:
-            training.fade(max(0.5 ** (job.survey.counts["train"]["rows"] / half_life), 1e-12))
-    return training, Aligner(vocabulary)
+def _held_out_cards(
+    job: Job, index: int, models: list[tuple[Weights, Vocabulary]], settings: int
+) -> dict[str, Parcel]:
+    if shared := job.tuning and job.tuning.shared:
+        models = [(shared.weights, shared.vocabulary), *models]
+    return {
+        split: score_split(job, split, index, [Scorer(job, *model) for model in models], settings)
+        for split in job.shards
+        if models and split != "train"
+    }
+
+
+def _resume(
+    job: Job, index: int, training: Training, layout: Layout, tutor: Tutor | None
+) -> Vocabulary:
+    """Give blank models the state of the job's model, if any. Return the vocabulary of that."""
+    if not (job.model and (part := part_of(job, index))):
+        return Vocabulary(len(layout.reserved), range(0))
+    vocabulary = restore(training, job.model.files, part, layout)
+    if job.config.retrain.half_life:
+        if tutor:
+            tutor.follow(vocabulary)
+        training.fade(job.share_kept)
+    return vocabulary
 
 
 def make_pass(
-    training: Training, aligner: Aligner, stream: Stream, is_first: bool, card: Scorecard | None
+    training: Training,
+    aligner: Aligner,
+    stream: Stream,
+    is_first: bool,
+    card: Scorecard | None,
+    tutor: Tutor | None = None,
 ) -> None:
+    learn = tutor.teach if tutor else lambda portion, *more: training.learn(portion.examples, *more)
     for portion in stream:
         if (new_codes := aligner.follow(portion.vocabulary)) is not None:
             training.recode(new_codes)
-        progress = training.learn(portion.examples, len(aligner.vocabulary), is_first)
+        progress = learn(portion, len(aligner.vocabulary), is_first)
         if is_first and card:
             card.add(portion, progress)
         del portion, progress

@@ -1,6 +1,6 @@
 """A job, as it passes from step to step. Each step fills in more of it.
 
-    open -> survey -> route -> fit or score -> rank
+    open -> survey -> route -> sample -> tune -> fit or score -> rank
 
 A step cuts the job into units of work, does each with a plain function, and merges the results.
 Runners only decide where and when those functions run.
@@ -8,6 +8,7 @@ Runners only decide where and when those functions run.
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from .shards import Shard
     from .storage import Location
     from .surveying import Survey
+    from .tuning import Tuning
 
 
 @dataclass(frozen=True)
@@ -55,12 +57,21 @@ class Job:
     routes: dict[str, list[Routed]] = field(default_factory=dict)
     partitions: Sequence[range] = ()
     """Of the survey's targets."""
+    samples: Sequence[Routed] = ()
+    tuning: Tuning | None = None
+    """These two under rule auto."""
     outcomes: Sequence[Outcome] = ()
     ranks: dict[str, Ranks] = field(default_factory=dict)
 
     @property
     def one_vs_all(self) -> bool:
         return is_one_vs_all(self.config)
+
+    @property
+    def share_kept(self) -> float:
+        """How much of the model's evidence outlasts the new rows, given a half-life."""
+        halvings = self.survey.counts["train"]["rows"] / (self.config.retrain.half_life or math.inf)
+        return max(0.5**halvings, 1e-12)
 
     def roles(self, split: str) -> Roles:
         purpose = "evaluate" if self.purpose == "train" and split != "train" else self.purpose

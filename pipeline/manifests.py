@@ -60,6 +60,8 @@ def stage_run(job: Job, command: str, identity: str, **more: Any) -> Files:
     """Add the metrics and the manifest to a trained model's files. Return all those."""
     survey, scaling = job.survey, scaling_of(job)
     entries = {entry["path"]: entry for outcome in job.outcomes for entry in outcome.files}
+    shared = job.tuning and job.tuning.shared
+    entries |= {entry["path"]: entry for entry in (shared.files if shared else [])}
     files = Files(model_folder(job), entries)
     metrics = {split: overall_metrics(job, split) for split in job.shards}
     files.write(METRICS, json_bytes(metrics))
@@ -79,7 +81,9 @@ def stage_run(job: Job, command: str, identity: str, **more: Any) -> Files:
             "types": {name: str(kind) for name, kind in types.items()},
             "scaling": {name: values.tolist() for name, values in scaling._asdict().items()},
             "parts": [part for outcome in job.outcomes for part in outcome.parts],
+            **({"shared": shared.part} if shared else {}),
         },
+        **({"auto": job.tuning.record} if job.tuning else {}),
         **more,
     )
     files.write(MANIFEST, json_bytes(manifest))
@@ -102,6 +106,13 @@ def _warnings(job: Job, metrics: dict[str, Any]) -> list[str]:
         warnings.append(f"{count:,} updates were on negative labels, and {NEGATIVE_LABELS}")
     if count := metrics["train"].get("targets_without_maximum"):
         warnings.append(f"{count:,} targets have no finite maximum likelihood: consider learner.l2")
+    wild = map(sum, zip(*filter(None, (outcome.wild for outcome in job.outcomes)), strict=True))
+    for name, count in zip(job.config.data.numeric, wild, strict=False):
+        if count:
+            warnings.append(
+                f"{count:,} examples were not learned from, because their value in column {name!r} "
+                "is far beyond all others. Prediction takes such values as they are: make them null"
+            )
     for warning in warnings:
         logging.getLogger("snowglm").warning(warning)
     return warnings

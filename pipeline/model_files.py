@@ -109,6 +109,11 @@ def _tally_table(layout: Layout, training: Training, targets: range) -> pa.Table
     for name, at in _tally_columns(training.recipe).items():
         if tallies[:, at].any():
             columns[name] = arrow(tallies[:, at])
+    if size := training.recipe.covariance_size:
+        starts = arrow(np.arange(len(tallies) + 1) * size)
+        columns["covariance"] = pa.LargeListArray.from_arrays(
+            starts, arrow(tallies[:, -size:].ravel())
+        )
     return pa.Table.from_pydict(columns)
 
 
@@ -118,7 +123,7 @@ def _tally_columns(recipe: Recipe) -> dict[str, int]:
 
 
 def _plane_columns(recipe: Recipe) -> dict[str, int]:
-    own = {f"rule_{plane}": 1 + plane for plane in range(recipe.rule.planes + recipe.averaged)}
+    own = {f"rule_{plane}": 1 + plane for plane in range(recipe.rule_planes + recipe.averaged)}
     return {"working_weight": WEIGHT, **own} | ({"gate": -1} if recipe.form.gated else {})
 
 
@@ -187,6 +192,9 @@ def restore_tallies(training: Training, files: Files, part: Part, layout: Layout
     for name, at in _tally_columns(training.recipe).items():
         if name in table.column_names:
             tallies[lanes, at] = names.view(only_chunk(table[name]))
+    if size := training.recipe.covariance_size:
+        stored = names.view(only_chunk(table["covariance"]).flatten())
+        tallies[lanes, -size:] = stored.reshape(-1, size)
 
 
 def _with_pending(table: pa.Table, pending: pa.Table) -> tuple[pa.Table, np.ndarray]:

@@ -23,6 +23,8 @@ class Outcome:
     failures: dict[str, str] = field(default_factory=dict)
     """By the setting's number: why it failed."""
     out_of_reach: int = 0
+    wild: list[int] = field(default_factory=list)
+    """By numeric column: how many examples rule auto held back for a wild value."""
 
     def save(self, job: Job) -> None:
         facts = {name: value for name, value in vars(self).items() if name != "cards"}

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ..learner.arrays import SETTING, Scaling
+from ..learner.arrays import SETTING, Beliefs, Scaling
 from ..learner.families import FAMILIES, Family
 from ..learner.recipe import Recipe
-from ..learner.rules import RULES, Rule
+from ..learner.rules import RULES, Rule, auto
 from .config import Config, Data, Learner, suggestion
 from .errors import SnowglmError
 from .vocabulary import reserved_names
@@ -37,6 +37,10 @@ def family_of(learner: Learner) -> Family:
     return FAMILIES.get(f"{learner.family}/{learner.link}", FAMILIES[learner.family])
 
 
+def is_auto(learner: Learner) -> bool:
+    return learner.rule == auto.AUTO.name
+
+
 def is_one_vs_all(config: Config) -> bool:
     return config.data.label is None
 
@@ -62,6 +66,10 @@ def resolve(config: Config) -> Config:
     _check_family(learner)
     if objection := rule.objection(learner):
         raise SnowglmError(f"rule {learner.rule}: learner.{objection}")
+    if is_auto(learner):
+        can_pool = config.data.target is not None and not is_one_vs_all(config)
+        shuffle, pool = not config.data.order_by, learner.pool and can_pool
+        learner = learner.model_copy(update={"standardize": True, "shuffle": shuffle, "pool": pool})
     if learner.shuffle and config.data.order_by:
         raise SnowglmError("learner.shuffle and data.order_by each set the order: drop one")
     return config.model_copy(update={"learner": learner})
@@ -147,6 +155,7 @@ def make_recipe(
     for key in SETTING.names or ():
         settings[key] = [getattr(one, key, None) or _NEUTRAL.get(key, 0) for one in learners]
     classifies = is_one_vs_all(config) or not rule.uses_family
+    dense = (first.intercept + len(config.data.numeric)) * is_auto(first)
     return Recipe(
         family=family_of(first),
         rule=rule,
@@ -159,6 +168,7 @@ def make_recipe(
         one_vs_all=is_one_vs_all(config),
         links_on_positive=classifies and first.link_on != "all",
         averaged=bool(first.average),
+        beliefs=Beliefs(np.zeros((dense, outputs)), hubs=auto.HUBS),
     )
 
 

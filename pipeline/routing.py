@@ -31,11 +31,15 @@ class Routed:
     """Each section's bytes."""
     features: int
     is_counting: bool
+    entries: int
+    """Of all its examples, where those of one row each count the row's."""
 
     @staticmethod
     def of(job: Job, block: Block, order: np.ndarray, bounds: np.ndarray) -> "Routed":
         """Keep or spill a block whose examples fall into buckets in this order."""
-        facts = len(block.vocabulary), block.vocabulary.is_counting
+        spans = block.examples["span"]
+        entries = int(spans[:, 1].sum() - spans[:, 0].sum())
+        facts = len(block.vocabulary), block.vocabulary.is_counting, entries
         if job.reading.arena:
             return Routed(block.select(order), bounds, np.diff(bounds) * EXAMPLE_BYTES, *facts)
         file, sizes = job.scratch / f"spill-{uuid.uuid4().hex}.arrow", np.zeros(len(bounds) - 1)
@@ -45,6 +49,13 @@ class Routed:
                 sizes[bucket] = sum(array.nbytes for array in arrays.values())
                 parcels.add(arrays)
         return Routed(file, bounds, sizes, *facts)
+
+    def sections(self, job: Job) -> Iterator[Block]:
+        """All the examples, in as few blocks as need no copy."""
+        if isinstance(self.place, Block):
+            yield self.place
+        else:
+            yield from (self.section(job, bucket) for bucket in np.flatnonzero(self.sizes))
 
     def section(self, job: Job, bucket: int) -> Block:
         if isinstance(self.place, Block):

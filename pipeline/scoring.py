@@ -37,7 +37,13 @@ class Scorer:
 def layout_of(job: Job, index: int) -> Layout:
     survey, targets, data = job.survey, job.partitions[index], job.config.data
     known = survey.targets[targets.start : targets.stop].cast(survey.target_type)
-    return Layout(data, known, survey.outputs, survey.key_type, nullable=data.target is None)
+    nullable = data.target is None or bool(job.tuning and job.tuning.shared)
+    return Layout(data, known, survey.outputs, survey.key_type, nullable=nullable)
+
+
+def layout_of_shared(job: Job) -> Layout:
+    survey = job.survey
+    return shared_layout(job.config.data, survey.outputs, survey.target_type, survey.key_type)
 
 
 def part_of(job: Job, index: int) -> Part | None:
@@ -96,9 +102,7 @@ def _score(job: Job, index: int) -> Outcome:
     outcome, scorers = Outcome(index), []
     splits = [split for split in job.shards if has_examples(job, split, index)]
     if splits and job.model.shared:
-        layout = shared_layout(
-            job.config.data, job.survey.outputs, job.survey.target_type, job.survey.key_type
-        )
+        layout = layout_of_shared(job)
         scorers.append(Scorer(job, *read_weights(job.model.files, job.model.shared, layout)))
     if splits and (part := part_of(job, index)):
         scorers.append(Scorer(job, *read_weights(job.model.files, part, layout_of(job, index))))

@@ -71,7 +71,7 @@ class Stream:
     def _routed(self, block: Block, bounds: np.ndarray) -> Iterator[Portion]:
         for start in range(0, len(block), self._size):
             some = block.select(slice(start, start + self._size))
-            yield _portion(some, np.clip(bounds - start, 0, len(some)), some.examples["label"])
+            yield portion_of(some, np.clip(bounds - start, 0, len(some)), some.examples["label"])
 
     def _classified(self, block: Block, bounds: np.ndarray) -> Iterator[Portion]:
         for start in range(0, len(bounds) - 1, self._size):
@@ -81,10 +81,10 @@ class Stream:
             ours = (lanes >= 0) & (lanes < len(self._targets))
             labels = np.zeros((len(firsts) - 1, len(self._targets)))
             labels[rows[ours], lanes[ours]] = 1
-            yield _portion(block.select(firsts[:-1]), np.array([0, len(labels)]), labels)
+            yield portion_of(block.select(firsts[:-1]), np.array([0, len(labels)]), labels)
 
 
-def _portion(block: Block, bounds: np.ndarray, labels: np.ndarray) -> Portion:
+def portion_of(block: Block, bounds: np.ndarray, labels: np.ndarray) -> Portion:
     stop_if_cancelled()
     fields = block.examples
     weights = fields["weight"] if "weight" in fields else np.ones(len(block))

@@ -14,13 +14,15 @@ from .recipes import resolve
 from .routing import ROUTE
 from .run_folder import Run
 from .runners import start_runner
+from .sampling import SAMPLE
 from .shards import Shard, find_shards, in_file_order
 from .storage import Location, json_bytes
 from .surveying import SURVEY
+from .tuning import TUNE
 from .workspace import MANIFEST, Workspace, digest, temporary_folder, workspace
 
 PREPARE = (OPEN, SURVEY, ROUTE)
-LEARN = (FIT, RANK)
+LEARN = (SAMPLE, TUNE, FIT, RANK)
 
 
 def train(config: Config, overwrite: bool = False) -> Run:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..arrays import SEEN, WEIGHT, Lesson, Model, is_positive
 from ..compiling import inlined
+from ..families import Family
 
 if TYPE_CHECKING:
     from ..training import Training
@@ -40,6 +41,8 @@ class Rule:
     """Compiled: learn from one example."""
     keys: Mapping[str, Any]
     """The learner keys that it reads, with their defaults. None is for those that have none."""
+    update_under: Callable[[Family], Callable[[Model, Lesson], None]] | None = None
+    """Makes the update, for a rule that calls the family itself."""
     start: Callable[[Model, int, int], None] = start_at_initial_weight
     """Compiled: fill a new link's cell, which is all zeros."""
     rescore: Callable[[Model, Lesson], None] = do_nothing

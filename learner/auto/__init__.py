@@ -1,0 +1,1 @@
+"""What rule auto decides before training: units, priors and the shared model."""

@@ -1,0 +1,55 @@
+"""Fitting examples that are in memory, and what that costs."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Examples
+from ..recipe import Recipe
+from ..scoring import add_scores
+from ..training import Training
+
+
+def believing(recipe: Recipe, **changes: Any) -> Recipe:
+    return replace(recipe, beliefs=recipe.beliefs._replace(**changes))
+
+
+def cost_of(recipe: Recipe, examples: Examples) -> float:
+    """Roughly, the multiplications that one of these examples takes."""
+    keyed = np.mean(examples.spans[:, 1] - examples.spans[:, 0]) - len(recipe.scaling.centres)
+    return recipe.lanes * float(32 + keyed * (2 + recipe.rule_planes) + 2 * recipe.covariance_size)
+
+
+def fit(
+    recipe: Recipe, examples: Examples, epochs: int = 1, training: Training | None = None
+) -> tuple[Training, np.ndarray]:
+    """Also return the progressive scores. The epochs share each example's weight."""
+    training = training or Training(recipe, len(examples.bounds) - 1)
+    examples = examples._replace(weights=examples.weights / epochs)
+    progress = training.learn(examples, recipe.beliefs.codes, True)
+    for _ in range(epochs - 1):
+        training.learn(examples, recipe.beliefs.codes, False)
+    return training, progress
+
+
+def offsets_by_lane(recipe: Recipe, examples: Examples) -> np.ndarray:
+    """A new array [examples, lanes]. A row's own offset doesn't apply to a precision."""
+    if examples.offsets.shape[1] > 1:
+        return examples.offsets.copy()
+    offsets = np.zeros((len(examples.rows), recipe.lanes))
+    offsets[:, :: len(recipe.family.outputs) or 1] = examples.offsets
+    return offsets
+
+
+def offset_by(examples: Examples, training: Training) -> Examples:
+    """The examples with their scores under ``training`` added to their offsets."""
+    recipe = training.recipe
+    scores, numeric = offsets_by_lane(recipe, examples), len(recipe.scaling.centres)
+    models = examples if len(training.tallies) > 1 else as_one_model(examples)
+    add_scores(scores, models, training.weights(), recipe.beliefs.codes, numeric, recipe.intercept)
+    return examples._replace(offsets=scores)
+
+
+def as_one_model(examples: Examples) -> Examples:
+    return examples._replace(bounds=np.array([0, len(examples.rows)]))

@@ -1,0 +1,64 @@
+"""Rearranging the in-memory examples that auto makes its choices on."""
+
+import numpy as np
+
+from ..arrays import Examples
+from ..compiling import kernel
+
+
+def select(
+    examples: Examples, chosen: np.ndarray | slice, sizes: np.ndarray | None = None
+) -> Examples:
+    """The chosen examples, as models of these ``sizes`` or as one. Entries are not copied."""
+    rows = examples.rows[chosen]
+    return examples._replace(
+        bounds=np.cumsum([0, len(rows)] if sizes is None else np.append(0, sizes)),
+        spans=examples.spans[chosen],
+        rows=rows,
+        labels=examples.labels[chosen],
+        weights=examples.weights[chosen],
+        offsets=examples.offsets[chosen],
+    )
+
+
+def places_in_model(examples: Examples) -> tuple[np.ndarray, np.ndarray]:
+    """For each example: how many precede it in its model, and how many that model has."""
+    sizes = np.diff(examples.bounds)
+    firsts = np.repeat(examples.bounds[:-1], sizes)
+    return np.arange(len(firsts)) - firsts, np.repeat(sizes, sizes)
+
+
+def reshuffled(examples: Examples, copies: int) -> Examples:
+    """Each model so many times, the first in its own order and the others in fixed random ones."""
+    count, sizes = len(examples.rows), np.diff(examples.bounds)
+    models = np.repeat(np.arange(len(sizes)), sizes)
+    keys = np.random.PCG64(0).random_raw((copies - 1, count))
+    orders = [np.arange(count), *(np.lexsort((key, models)) for key in keys)]
+    return select(examples, np.concatenate(orders), np.tile(sizes, copies))
+
+
+def numeric_values(examples: Examples, columns: int) -> np.ndarray:
+    """[columns, examples]"""
+    return examples.strengths[np.arange(columns)[:, None] + examples.spans[:, 0]].astype(float)
+
+
+def with_feature(examples: Examples, codes: np.ndarray) -> Examples:
+    """A copy in which each example has one more feature, of strength 1."""
+    ends = np.cumsum(examples.spans[:, 1] - examples.spans[:, 0] + 1)
+    wider = examples._replace(
+        spans=np.column_stack([np.append(0, ends[:-1]), ends]),
+        features=np.empty(ends[-1], np.uint32),
+        strengths=np.empty(ends[-1], examples.strengths.dtype),
+    )
+    _copy_entries(examples, wider)
+    wider.features[ends - 1], wider.strengths[ends - 1] = codes, 1
+    return wider
+
+
+@kernel
+def _copy_entries(source: Examples, copy: Examples) -> None:
+    for example in range(len(source.spans)):
+        start, stop, to = source.spans[example, 0], source.spans[example, 1], copy.spans[example, 0]
+        for entry in range(stop - start):
+            copy.features[to + entry] = source.features[start + entry]
+            copy.strengths[to + entry] = source.strengths[start + entry]

@@ -1,0 +1,141 @@
+"""From samples of the training data to a recipe for all of it, and the model that targets share."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import WEIGHT, Examples
+from ..recipe import Recipe
+from ..rules.auto import HUBS, OF_INTERCEPT, OF_KEYED, OF_NUMERIC, OF_TARGET
+from ..training import Training
+from .fitting import believing, cost_of, fit, offset_by
+from .samples import select, with_feature
+from .search import null_model, search_size, tuned
+
+_FEW_EXAMPLES, _EPOCHS_FOR_FEW = 1 << 17, 4
+_BUDGET = 1 << 31
+"""Multiplications, about a second's worth, for each refinement that only small data can afford."""
+_FEWEST_HUBS, _MOST_HUBS = 4, 256
+_ENOUGH_INFORMATION = 256  # For counts and yes-or-no labels, this is the number of events.
+_RARE_EVENT_FACTOR = 8
+
+
+class Evidence(NamedTuple):
+    """What the choices rest on. None of it may depend on how the work is split."""
+
+    examples: int
+    targets: int
+    """How many of each there are in all."""
+    sample: Examples
+    """Examples drawn at random, as one model. In one-vs-all, with the labels of some classes."""
+    sample_targets: np.ndarray
+    by_target: Examples | None
+    """Targets drawn at random, each a model with some of its examples. None for a single model."""
+
+
+class Tuned(NamedTuple):
+    recipe: Recipe
+    shared: Training | None = None
+    progress: np.ndarray | None = None
+    """The shared model's score for each example of the sample, from before it learned that."""
+
+
+def tune(recipe: Recipe, evidence: Evidence, pool: bool) -> Tuned:
+    recipe, search_factor = _first_guess(with_epochs(recipe, evidence), evidence.sample)
+    if evidence.by_target is None:
+        examples = evidence.examples * _fan_out(recipe, evidence)
+        return Tuned(_one_model(recipe, evidence.sample, examples, search_factor, _kinds(recipe)))
+
+    # A target's covariance should not take more room than its examples.
+    hubs = int(np.clip(evidence.examples // evidence.targets, _FEWEST_HUBS, HUBS))
+    own = believing(recipe, hubs=hubs)
+    if not pool:
+        return Tuned(tuned(own, evidence.by_target, _kinds(own)))
+
+    sample, kinds = with_targets(recipe, evidence), [OF_TARGET, *_kinds(recipe)]
+    shared_recipe = _one_model(recipe, sample, len(sample.rows), search_factor, kinds)
+    shared, progress = fit(shared_recipe, sample, recipe.epochs)
+    del sample
+    beliefs = own.beliefs
+    own = believing(own, origins=np.zeros_like(beliefs.origins), variances=beliefs.variances / 16)
+    own = tuned(own, offset_by(evidence.by_target, shared), _kinds(own))
+    if recipe.epochs > 1:
+        _refit(shared, own, evidence)
+    return Tuned(own, shared, progress)
+
+
+def with_epochs(recipe: Recipe, evidence: Evidence) -> Recipe:
+    """Few examples are learned several times over, each time with a share of their weight.
+
+    That counts nothing twice, and mends the steps that were taken while the model was still poor.
+    """
+    work = evidence.examples * _fan_out(recipe, evidence) * cost_of(recipe, evidence.sample)
+    is_small = evidence.examples <= _FEW_EXAMPLES and work * _EPOCHS_FOR_FEW <= _BUDGET
+    return replace(recipe, epochs=_EPOCHS_FOR_FEW if is_small else 1)
+
+
+def with_targets(recipe: Recipe, evidence: Evidence) -> Examples:
+    """The sample as the shared model learns it: with an intercept for each target.
+
+    Those are never published. They keep the differences between targets out of the other weights.
+    """
+    return with_feature(evidence.sample, recipe.beliefs.first_target + evidence.sample_targets)
+
+
+def _fan_out(recipe: Recipe, evidence: Evidence) -> float:
+    """How many times as many lanes as in the sample an example has in training."""
+    return evidence.targets / recipe.lanes if recipe.one_vs_all else 1
+
+
+def _kinds(recipe: Recipe) -> list[int]:
+    numeric = len(recipe.scaling.centres) > 0
+    return [OF_NUMERIC] * numeric + [OF_KEYED] + [OF_INTERCEPT] * recipe.intercept
+
+
+def _first_guess(recipe: Recipe, sample: Examples) -> tuple[Recipe, int]:
+    """Start from the null model. Also return by what factor rare events enlarge the search."""
+    for factor in 1, _RARE_EVENT_FACTOR:
+        some = select(sample, slice(factor * search_size(recipe, sample)))
+        intercept, unit = null_model(recipe, some)
+        is_enough = len(some.rows) >= _ENOUGH_INFORMATION * unit and some.labels.any()
+        if is_enough or len(some.rows) == len(sample.rows):
+            break
+    origins = recipe.beliefs.origins.copy()
+    origins[: recipe.intercept] = intercept
+    variances = np.full(4, unit / 16)
+    variances[[OF_INTERCEPT, OF_NUMERIC]] = unit, unit / 4
+    return believing(recipe, origins=origins, variances=variances), factor
+
+
+def _one_model(
+    recipe: Recipe, sample: Examples, examples: float, search_factor: int, kinds: list[int]
+) -> Recipe:
+    """Tune one model for so many examples, with as much of the covariance as is affordable."""
+
+    def tuned_from(first: int, recipe: Recipe) -> Recipe:
+        size = search_factor * search_size(recipe, sample)
+        return tuned(recipe, select(sample, slice(first, first + size)), kinds)
+
+    wide = believing(recipe, hubs=_MOST_HUBS)
+    affordable = int(_BUDGET / cost_of(wide, sample))
+    if len(recipe.beliefs.origins) <= HUBS + 1 or (recipe.one_vs_all and examples > affordable):
+        return tuned_from(0, recipe)
+    if examples <= affordable:
+        return tuned_from(0, wide)
+    # A partial covariance is slow to tell correlated columns apart, so a pilot does that first.
+    pilot_size = min(affordable, len(sample.rows)) // 2
+    pilot, _ = fit(tuned_from(0, wide), select(sample, slice(pilot_size + 1)))
+    origins = recipe.beliefs.origins.copy()
+    origins[recipe.intercept :] = pilot.cells[recipe.intercept : len(origins), WEIGHT]
+    return tuned_from(pilot_size, believing(recipe, origins=origins))
+
+
+def _refit(shared: Training, own: Recipe, evidence: Evidence) -> None:
+    """Learn the shared weights again, from what the targets' deviations leave unexplained."""
+    order = np.argsort(evidence.sample_targets, kind="stable")
+    by_target = select(evidence.sample, order, np.bincount(evidence.sample_targets))
+    deviations, _ = fit(own, offset_by(by_target, shared), own.epochs)
+    sample = select(offset_by(by_target, deviations), np.argsort(order))
+    again, _ = fit(shared.recipe, sample, own.epochs)
+    shared.cells[shared.features < own.beliefs.first_target, WEIGHT] = again.cells[:, WEIGHT]
