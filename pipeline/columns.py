@@ -28,6 +28,24 @@ def element_type(kind: pa.DataType) -> pa.DataType:
     return kind.value_type if types.is_dictionary(kind) else kind
 
 
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    """The type for the same values without dictionaries and views, which few kernels take."""
+    if types.is_dictionary(kind):
+        return plain_type(kind.value_type)
+    if types.is_struct(kind):
+        return pa.struct(field.with_type(plain_type(field.type)) for field in kind)
+    if types.is_list(kind) or types.is_large_list(kind):
+        listed = pa.list_ if types.is_list(kind) else pa.large_list
+        return listed(kind.value_field.with_type(plain_type(kind.value_type)))
+    return {pa.string_view(): TEXT, pa.binary_view(): pa.binary()}.get(kind, kind)
+
+
+def decoded(values: pa.Array) -> pa.Array:
+    if types.is_dictionary(values.type):
+        return values.dictionary.cast(plain_type(values.type)).take(values.indices)
+    return values
+
+
 def is_number(kind: pa.DataType) -> bool:
     numeric = types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind)
     return numeric or types.is_boolean(kind) or types.is_null(kind)
@@ -63,8 +81,7 @@ def flatten(column: pa.Array) -> tuple[np.ndarray | None, pa.Array]:
 
 def numbers(values: pa.Array) -> np.ndarray:
     """Floats, with NaN for null. They are float32 where the type fits that."""
-    if types.is_dictionary(values.type):
-        values = values.dictionary_decode()
+    values = decoded(values)
     if types.is_decimal(values.type):  # By way of text, because Arrow's own cast can misround.
         values = values.cast(TEXT)
     wide = pa.float32() if fits_float32(values.type) else pa.float64()
@@ -82,8 +99,8 @@ def coded_names(values: pa.Array) -> tuple[np.ndarray, Names]:
         codes = filled(encoded.indices.cast(pa.int32()), -1)
         try:
             distinct, names = intern(_as_names(encoded.dictionary))
-        except BadValue as bad:
-            raise BadValue(int(np.argmax(codes == bad.index)), bad.cause) from None
+        except BadValue:  # Only a value that some row has is at fault.
+            return intern(_as_names(decoded(encoded)))
         if np.array_equal(distinct, np.arange(len(distinct))):
             return codes, names
         return recode(codes, distinct.astype(np.int32)), names

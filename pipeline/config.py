@@ -1,5 +1,6 @@
 """The config: its schema, and how it is read from TOML and the command line."""
 
+import contextlib
 import difflib
 import os
 import tomllib
@@ -175,6 +176,8 @@ def read_config(source: ConfigSource, overrides: Mapping[str, Any] | None = None
     """Read a TOML file or a dict, and override some of its ``section.key`` entries."""
     if isinstance(source, Mapping):
         raw, folder = source, Path.cwd()
+    elif not isinstance(source, str | os.PathLike):
+        raise SnowglmError(f"a config is a TOML file's path or a dict, not {type(source).__name__}")
     else:
         try:
             raw = tomllib.loads(Path(source).read_text("utf-8-sig"))
@@ -186,7 +189,7 @@ def read_config(source: ConfigSource, overrides: Mapping[str, Any] | None = None
     for key, value in values.items():
         section, _, name = key.removeprefix("sweep.").partition(".")
         if name in _PATH_KEYS.get(section, ()):
-            values[key] = _anchor(value, folder)
+            values[key] = _anchor(key, value, folder)
     return _validate(values)
 
 
@@ -205,10 +208,14 @@ def parse_override(text: str) -> tuple[str, Any]:
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals or "." not in key:
         raise SnowglmError(f"--set takes section.key=value, not {text!r}")
-    try:
-        return key.replace('"', ""), tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:  # The shell has eaten the quotes of a string.
-        return key.replace('"', ""), value
+    key = key.replace('"', "")
+    # The shell eats quotes, so a name is text even where it looks like a number or a date.
+    is_name = key.startswith("data.") or key.partition(".")[2] in _PATH_KEYS["run"]
+    with contextlib.suppress(tomllib.TOMLDecodeError):
+        parsed = tomllib.loads(f"value = {value}")["value"]
+        if isinstance(parsed, str | list) or not is_name:
+            return key, parsed
+    return key, value
 
 
 def _flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -221,9 +228,11 @@ def _flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return values
 
 
-def _anchor(value: Any, folder: Path) -> Any:
+def _anchor(key: str, value: Any, folder: Path) -> Any:
     if isinstance(value, list | tuple):
-        return [_anchor(item, folder) for item in value]
+        return [_anchor(key, item, folder) for item in value]
+    if isinstance(value, str) and not value:  # An unset shell variable, more likely than ".".
+        raise SnowglmError(f"{key}: the path is empty")
     if isinstance(value, str | os.PathLike) and "://" not in str(value):
         return os.path.abspath(folder / Path(value).expanduser())
     return value
@@ -252,7 +261,9 @@ def check_key(key: str) -> None:
         for name in getattr(field.annotation, "model_fields", ())
     ]
     if key.removeprefix("sweep.") not in known:
-        raise SnowglmError(f"unknown config key {key}{suggestion(key, known)}")
+        elsewhere = [full for full in known if full.endswith(f".{key.rpartition('.')[2]}")]
+        hint = suggestion(elsewhere[0] if elsewhere else key, known)
+        raise SnowglmError(f"unknown config key {key}{hint}")
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

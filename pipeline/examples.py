@@ -46,6 +46,7 @@ def blaming(
 
 
 def find_examples(batch: pa.RecordBatch, roles: Roles, order_type: pa.DataType | None) -> Found:
+    _refuse_text_as_numbers(batch, roles)
     found, lengths = _active_targets(batch, roles)
     found.counts["rows"] = len(batch)
     if roles.labels:
@@ -67,6 +68,16 @@ def find_examples(batch: pa.RecordBatch, roles: Roles, order_type: pa.DataType |
     if roles.one_vs_all:
         found.counts["examples"] = int(np.count_nonzero(np.diff(rows, prepend=-1)))
     return found
+
+
+def _refuse_text_as_numbers(batch: pa.RecordBatch, roles: Roles) -> None:
+    wanted = roles.of_kind("number")
+    for column in batch.schema:
+        if column.name in wanted and not columns.is_number(columns.element_type(column.type)):
+            lengths, values = columns.flatten(batch[column.name])
+            with blaming(column.name, lengths=lengths):
+                cause = f"can't be read as a number: the column is of type {column.type}"
+                refuse(is_valid(values), values, cause)
 
 
 def _active_targets(batch: pa.RecordBatch, roles: Roles) -> tuple[Found, np.ndarray | None]:

@@ -110,6 +110,6 @@ def _score(job: Job) -> Job:
         job = runner.run(PREDICT, job)
     if unseen := unseen_examples(job, SPLIT):
         result = "the shared model's prediction" if job.model and job.model.shared else "a null"
-        message = f"{unseen:,} examples are of targets unseen in training, and get {result}"
+        message = f"Examples of targets unseen in training get {result} ({unseen:,} in all)"
         logging.getLogger("snowglm").warning(message)
     return job

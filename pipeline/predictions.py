@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from ..learner.scoring import means
+from .columns import decoded
+from .errors import SnowglmError
 from .files import parquet_writer
 from .job import Job
 from .names import TEXT, arrow, view
@@ -101,8 +103,9 @@ class _KeptColumns:
         rows = view(only_chunk(table["row"])) - self._first
         needed = int(rows[-1]) + 1 if len(rows) else 0
         while len(self._rows) < needed:
-            batch = pa.Table.from_batches([next(self._batches).select(self._schema.names)])
-            self._rows = pa.concat_tables([self._rows, batch.cast(self._schema, safe=False)])
+            batch = next(self._batches)
+            widened = [_widened(batch[field.name], field) for field in self._schema]
+            self._rows = pa.concat_tables([self._rows, pa.table(widened, schema=self._schema)])
         for name, column in zip(
             self._schema.names, self._rows.take(arrow(rows)).columns, strict=True
         ):
@@ -112,11 +115,18 @@ class _KeptColumns:
 
 
 def _common_type(kinds: set[pa.DataType]) -> pa.DataType:
-    schemas = [
-        pa.schema([("", TEXT if kind == pa.string_view() else kind)])
-        for kind in {pa.null(), *kinds}
-    ]
+    schemas = [pa.schema([("", kind)]) for kind in {pa.null(), *kinds}]
     try:
         return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
     except pa.ArrowException:
         return TEXT
+
+
+def _widened(column: pa.Array, field: pa.Field) -> pa.Array:
+    try:
+        return decoded(column).cast(field.type)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise SnowglmError(
+            f"--keep {field.name}: its type differs between the inputs, and {field.type} can't "
+            f"hold all its values: {error}"
+        ) from None

@@ -101,7 +101,8 @@ class Roles:
             kind = schema.field(use.column).type
             element = columns.element_type(kind)
             usable = {
-                "number": columns.is_number(element),
+                # Writers call a column of nulls text, so text is refused only once it shows up.
+                "number": columns.is_number(element) or element in (TEXT, pa.large_string()),
                 "name": columns.name_type(element) is not None,
                 "order": columns.common_order_type({element}) is not None,
                 "any": True,
@@ -131,7 +132,7 @@ class Types:
         elif use.kind == "order":
             self.order.add(element)
         elif use.kind == "any":
-            self.kept[use.column] = {kind.value_type if pa.types.is_dictionary(kind) else kind}
+            self.kept[use.column] = {columns.plain_type(kind)}
 
     def merge(self, other: "Types") -> None:
         self.text |= other.text

@@ -67,7 +67,7 @@ def find_shards(sources: Any, columns: Iterable[str] | None = None) -> list[Shar
     shards: list[Shard] = []
     for source in as_list(sources):
         if not is_path(source):
-            shards.append(Shard(_as_table(source, columns), TABLE))
+            shards.append(Shard(as_table(source, columns), TABLE))
         elif not (found := list_files(source)):
             raise SnowglmError(f"no data files at {Location.of(source)}")
         else:
@@ -152,7 +152,7 @@ def _natural_key(path: str) -> list[list[str | int]]:
     ]
 
 
-def _as_table(source: Any, columns: Iterable[str] | None) -> pa.Table:
+def as_table(source: Any, columns: Iterable[str] | None) -> pa.Table:
     try:
         if columns is not None and hasattr(source, "iloc"):  # Other columns may not convert.
             is_wanted = source.columns.astype(str).isin(list(columns))
