@@ -1,16 +1,30 @@
 """Encoded examples, and how they are selected, joined and packed for the disk."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ..learner.compiling import kernel
-from .names import Names, read_only, spelled
+from .names import Names, joined, read_only, spelled
 from .vocabulary import Vocabulary, unify
 
 _MATRICES = ("span", "label")
+
+
+class Arena(NamedTuple):
+    """Room for entries. Blocks that are encoded into one arena can be joined without a copy."""
+
+    features: np.ndarray
+    strengths: np.ndarray
+
+    @staticmethod
+    def of(size: int, needs_float64: bool) -> "Arena":
+        strengths = np.empty(size, np.float64 if needs_float64 else np.float32)
+        return Arena(np.empty(size, np.uint32), strengths)
 
 
 @dataclass
@@ -61,7 +75,8 @@ class Block:
         if "key_count" in arrays:
             vocabulary = Vocabulary(reserved, range(arrays.pop("key_count")[0]))
         else:
-            keys, columns = pa.array(arrays.pop("keys")), arrays.pop("columns")
+            # Copies, so that they don't keep the whole section in memory.
+            keys, columns = joined([pa.array(arrays.pop("keys"))]), arrays.pop("columns").copy()
             vocabulary = Vocabulary(reserved, keys, columns if columns.any() else None)
         features, strengths = arrays.pop("features"), arrays.pop("strengths")
         for name in _MATRICES:
@@ -79,22 +94,29 @@ def concatenate(blocks: Sequence[Block]) -> Block:
 
 
 def _joined_examples(blocks: Sequence[Block]) -> dict[str, np.ndarray]:
+    if len(blocks) == 1:
+        return blocks[0].examples
     return {k: np.concatenate([block.examples[k] for block in blocks]) for k in blocks[0].examples}
 
 
 def _copied(blocks: Sequence[Block]) -> Block:
-    vocabulary, recodings = unify([block.vocabulary for block in blocks])
-    size, examples = sum(block.entries for block in blocks), _joined_examples(blocks)
-    features = np.empty(size, np.uint32)
-    strengths = np.empty(size, np.result_type(*{block.strengths.dtype for block in blocks}))
-    example = entry = 0
-    for block, new_codes in zip(blocks, recodings, strict=True):
-        spans, start = examples["span"][example : example + len(block)], entry
-        old = read_only(block.features), read_only(block.strengths)
-        example, entry = example + len(block), _copy_rows(spans, *old, features, strengths, start)
+    is_wide = any(block.strengths.dtype == np.float64 for block in blocks)
+    return copy_into(Arena.of(sum(block.entries for block in blocks), is_wide), blocks)
+
+
+def copy_into(arena: Arena, blocks: Iterable[Block]) -> Block:
+    """Join blocks in an arena that has room for them. Each can be freed before the next comes."""
+    copies, ends = [], [0]
+    for block in blocks:
+        examples = {name: values.copy() for name, values in block.examples.items()}
+        entries = read_only(block.features), read_only(block.strengths)
+        ends.append(_copy_rows(examples["span"], *entries, *arena, ends[-1]))
+        copies.append(Block(examples, *arena, block.vocabulary))
+    vocabulary, recodings = unify([block.vocabulary for block in copies])
+    for span, new_codes in zip(itertools.pairwise(ends), recodings, strict=True):
         if new_codes is not None:
-            _recode_rows(read_only(np.array([[start, entry]])), features, new_codes)
-    return Block(examples, features, strengths, vocabulary)
+            _recode_rows(read_only(np.array([span])), arena.features, new_codes)
+    return Block(_joined_examples(copies), *(some[: ends[-1]] for some in arena), vocabulary)
 
 
 def compact(features: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from ..learner.arrays import NUMERIC, keyed_codes_start
 from ..learner.compiling import kernel
 from . import columns
-from .blocks import Block
+from .blocks import Arena, Block
 from .columns import BadValue
 from .config import Data, Sparse
 from .examples import Found, blaming, require_equal_lengths
@@ -18,18 +18,6 @@ from .vocabulary import Vocabulary
 _FINE, _INEXACT = -1, -2
 _NO_VALUES = read_only(np.zeros(0, np.float32))
 _COLUMNS_AT_ONCE = 16
-
-
-class Arena(NamedTuple):
-    """Room for entries. Blocks that are encoded into one arena can be joined without a copy."""
-
-    features: np.ndarray
-    strengths: np.ndarray
-
-    @staticmethod
-    def of(size: int, needs_float64: bool) -> "Arena":
-        strengths = np.empty(size, np.float64 if needs_float64 else np.float32)
-        return Arena(np.empty(size, np.uint32), strengths)
 
 
 class _Keyed(NamedTuple):

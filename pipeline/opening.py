@@ -7,16 +7,18 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from .blocks import Block
+from .blocks import Arena, Block
 from .columns import BadValue, common_order_type
 from .config import Data
-from .encoding import Arena, encode
+from .encoding import encode
 from .errors import SnowglmError
 from .examples import Found, find_examples
 from .job import Job, Step, stop_if_cancelled
+from .parcels import BULK
 from .pieces import Piece, open_shards, place_of, read_pieces
 from .resources import usable_bytes, worker_count
 from .roles import Types
+from .storage import Location
 
 UNITS_PER_WORKER = 4
 EXAMPLE_BYTES = 64
@@ -48,6 +50,7 @@ class Reading:
     """Holds every entry, if they all fit in memory. If not, examples are spilled."""
     worker_bytes: float
     """What each worker may use besides that."""
+    spill: Location
 
     def pieces(self, split: str) -> list[Piece]:
         return [piece for unit in self.units if unit.split == split for piece in unit.pieces]
@@ -87,7 +90,7 @@ def _plan_reading(job: Job, opened: list[tuple[str, list[list[Piece]], Types]]) 
     held = total + 2 * EXAMPLE_BYTES * sum(piece.targets for piece in every)  # Routing copies them.
     in_memory = run.runner == "threads" and held <= 0.6 * usable
     worker_bytes = (usable - held * in_memory) / workers
-    batch_bytes = min(worker_bytes / 5, _CACHED_BATCH_BYTES if in_memory else _LARGEST_SPILL_BYTES)
+    batch_bytes = min(worker_bytes / 6, _CACHED_BATCH_BYTES if in_memory else _LARGEST_SPILL_BYTES)
     unit_bytes = max(total / (UNITS_PER_WORKER * workers), _SMALLEST_UNIT_BYTES)
 
     units, entry = [], 0
@@ -102,7 +105,11 @@ def _plan_reading(job: Job, opened: list[tuple[str, list[list[Piece]], Types]]) 
     shard_rows = {s: [sum(p.rows for p in some) for some in by_shard[s]] for s in by_shard}
     arena = Arena.of(entry, needs_float64) if in_memory else None
     order_type = _order_type(job.config.data, types.get("train", Types()))
-    return replace(job, reading=Reading(units, shard_rows, types, order_type, arena, worker_bytes))
+    copies = sum(size(piece) * piece.targets / piece.rows for piece in every)
+    spill = job.scratch / BULK if copies > usable / 2 else job.scratch
+    return replace(
+        job, reading=Reading(units, shard_rows, types, order_type, arena, worker_bytes, spill)
+    )
 
 
 def _runs(pieces: list[Piece], size: Callable[[Piece], int], each: float) -> Iterator[list[Piece]]:

@@ -2,11 +2,13 @@
 
 import itertools
 import math
+from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-from .blocks import Block, concatenate, group_by
+from .blocks import Arena, Block, concatenate, copy_into, group_by
 from .job import Job, stop_if_cancelled
 from .partitions import chunk_bytes
 from .routing import Routed
@@ -15,7 +17,7 @@ Section = tuple[Routed, int]
 Order = Callable[[Block], np.ndarray]
 """Gives each example an int64. They are learned by ascending key, and ties in file order."""
 
-_SAMPLES_A_SLICE = 64
+_SAMPLES_A_SLICE, _READS_AT_ONCE = 64, 4
 
 
 def hash_rows(rows: np.ndarray, seed: int) -> np.ndarray:
@@ -71,7 +73,23 @@ def in_chunks(job: Job, sections: list[Section]) -> list[list[Section]]:
 
 def load(job: Job, chunk: list[Section]) -> Block:
     stop_if_cancelled()
-    return concatenate([routed.section(job, bucket) for routed, bucket in chunk])
+    if job.reading.arena or len(chunk) == 1:
+        return concatenate([routed.section(job, bucket) for routed, bucket in chunk])
+    most_entries = int(sum(routed.sizes[bucket] for routed, bucket in chunk)) // 8
+    arena = Arena.of(most_entries, any(routed.needs_float64 for routed, _ in chunk))
+    return copy_into(arena, _read_ahead(job, chunk))
+
+
+def _read_ahead(job: Job, chunk: list[Section]) -> Iterator[Block]:
+    """Disks and object stores are several times as fast with a few reads under way."""
+    with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
+        reads: deque[Future[Block]] = deque()
+        for routed, bucket in chunk:
+            reads.append(pool.submit(routed.section, job, bucket))
+            if len(reads) > _READS_AT_ONCE:
+                yield reads.popleft().result()
+        while reads:
+            yield reads.popleft().result()
 
 
 def sliced_by_key(job: Job, chunks: list[list[Section]], order: Order) -> list[list[Section]]:

@@ -42,7 +42,10 @@ class Routed:
         facts = len(block.vocabulary), block.vocabulary.is_counting, entries
         if job.reading.arena:
             return Routed(block.select(order), bounds, np.diff(bounds) * EXAMPLE_BYTES, *facts)
-        file, sizes = job.scratch / f"spill-{uuid.uuid4().hex}.arrow", np.zeros(len(bounds) - 1)
+        file, sizes = (
+            job.reading.spill / f"spill-{uuid.uuid4().hex}.arrow",
+            np.zeros(len(bounds) - 1),
+        )
         with write_parcels(file) as parcels:
             for bucket in np.flatnonzero(np.diff(bounds)):
                 arrays = block.select(order[bounds[bucket] : bounds[bucket + 1]]).pack()

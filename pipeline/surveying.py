@@ -21,7 +21,7 @@ from .partitions import cut_targets
 from .recipes import family_of
 from .vocabulary import Vocabulary, unify
 
-_TALLIES_KEPT = 8
+_TALLIES_KEPT = 2
 
 
 @dataclass
