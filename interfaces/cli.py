@@ -2,6 +2,7 @@
 
 import gc
 import json
+import shlex
 import signal
 import sys
 import time
@@ -12,10 +13,11 @@ import typer
 import snowglm
 
 from .pipeline.startup import start_quickly
-from .terminal import cell, print_metrics, print_table, reporting, say
+from .terminal import cell, print_metrics, print_table, printable, reporting, say
 
 if TYPE_CHECKING:
     from .api import Model
+    from .pipeline.storage import Location
 
 FAILED, REJECTED, INTERRUPTED = 1, 3, 130
 
@@ -40,6 +42,46 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Override the config."),
 ]
+FormatName = Annotated[
+    str | None,
+    typer.Option(
+        "--format",
+        metavar="NAME",
+        help="Where the suffix doesn't tell: csv, tsv, jsonl, libsvm, snow, vw, arrow or parquet.",
+    ),
+]
+TargetIds = Annotated[
+    tuple[int, int] | None,
+    typer.Option(metavar="FIRST LAST", help="SNoW files: the ids that are targets."),
+]
+
+
+@app.command()
+def init(
+    inputs: Inputs,
+    label: Annotated[str, typer.Option(metavar="COLUMN", help="What to predict.")],
+    output: Output,
+    target: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="One model for each of its values.")
+    ] = None,
+    test: Annotated[list[str] | None, typer.Option(metavar="INPUT", help="Held-out data.")] = None,
+    format: FormatName = None,
+    target_ids: TargetIds = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Look at the data, and write a commented config that runs."""
+    from .pipeline.first_config import write_first_config
+
+    options = label, target, test or (), format, target_ids, overwrite
+    with reporting():
+        advice = write_first_config(inputs, _location(output), *options)
+    counts = (f"{len(advice.data[role]):,} {role}" for role in ("numeric", "categorical", "sparse"))
+    print(
+        f"Family {advice.family}. Columns: {', '.join(counts)}, {len(advice.left_out):,} left out"
+    )
+    for name, reason in list(advice.left_out.items())[:20]:
+        print(printable(f"  {name} {reason}"))
+    print(printable(f"Next: snowglm train {shlex.quote(output)}"))
 
 
 @app.command()
@@ -94,6 +136,32 @@ def evaluate(
         print(json.dumps(metrics, indent=2))
     else:
         print_metrics({"input": metrics})
+
+
+@app.command()
+def inspect(
+    run: RunPath,
+    target: Annotated[str | None, typer.Option(metavar="T", help="Show this target.")] = None,
+    top: Annotated[int, typer.Option(metavar="K", min=1, help="Rows in each list.")] = 10,
+) -> None:
+    """Show a run's metrics, its best and worst targets, and its strongest weights."""
+    from .inspection import print_overview, print_target
+    from .pipeline.overview import Overview
+
+    if target is None:
+        print_overview(Overview.at(_location(run)), top)
+    else:
+        print_target(snowglm.load(run).run, target, top)
+
+
+@app.command()
+def report(run: RunPath, output: Output, overwrite: Overwrite = False) -> None:
+    """Write one self-contained HTML page on a run, a sweep or a retraining."""
+    from .report import write_report
+
+    with reporting():
+        write_report(_location(run), _location(output), overwrite)
+    say(f"Wrote {_shown(output)}")
 
 
 @app.command()
@@ -158,6 +226,28 @@ def rollback(
     print(f"Version {snowglm.rollback(folder, to=to)} is in service")
 
 
+@app.command()
+def convert(
+    inputs: Inputs,
+    output: Output,
+    format: FormatName = None,
+    target_ids: TargetIds = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Turn inputs of any format into a folder of Parquet shards, with the rows in order."""
+    from .pipeline.convert import convert
+
+    with reporting():
+        record = convert(inputs, _location(output), format, target_ids, overwrite)
+    say(f"{_shown(output)} holds {record['rows']:,} rows in {len(record['files']):,} shard(s)")
+
+
+def _location(path: str) -> "Location":
+    from .pipeline.storage import Location
+
+    return Location.of(path)
+
+
 def _settings(overrides: list[str] | None) -> dict[str, Any]:
     from .pipeline.config import parse_override
 
@@ -172,7 +262,7 @@ def _shown(path: str) -> str:
 
 def _summarise(model: "Model", started: float) -> None:
     run, seconds = model.run, time.monotonic() - started
-    weights = sum(part["rows"] for part in [*run.parts, run.shared] if part)
+    weights = run.weight_count
     print_metrics(model.metrics)
     print(f"{run.manifest['model']['targets']:,} targets, {weights:,} weights, {seconds:.1f} s")
     print(f"Weights: {model.path}/weights")

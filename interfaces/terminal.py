@@ -25,12 +25,18 @@ def cell(value: Any) -> str:
     return "-" if value is None else f"{value:,}" if type(value) is int else printable(value)
 
 
+def name_cell(name: Any) -> str:
+    """As it is typed: the number 1234 is not 1,234 when it is a name."""
+    return "" if name is None else printable(name)
+
+
 def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
     """Plain columns, never wrapped or cut, so that they can be piped. Numbers align right."""
     names = list(dict.fromkeys(name for row in rows for name in row))
     columns = []
     for name in names:
-        texts = [printable(name), *(cell(row.get(name)) for row in rows)]
+        show = name_cell if name in ("target", "key", "output") else cell
+        texts = [printable(name), *(show(row.get(name)) for row in rows)]
         is_text = any(isinstance(row.get(name), str) for row in rows)
         width = max(map(len, texts))
         columns.append([text.ljust(width) if is_text else text.rjust(width) for text in texts])
@@ -38,18 +44,15 @@ def print_table(rows: Sequence[Mapping[str, Any]]) -> None:
         print("  ".join(line).rstrip())
 
 
+def metric_rows(metrics: Mapping[str, Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """One row a split. Counts that are zero throughout are left out."""
+    pairs = [pair for some in metrics.values() for pair in some.items()]
+    shown = {name: None for name, v in pairs if v != 0 or type(v) is not int or name == "examples"}
+    return [{"": s} | {name: some.get(name) for name in shown} for s, some in metrics.items()]
+
+
 def print_metrics(metrics: Mapping[str, Mapping[str, Any]]) -> None:
-    """One line a split. Counts that are zero throughout are left out."""
-    shown = {
-        name
-        for some in metrics.values()
-        for name, v in some.items()
-        if v != 0 or type(v) is not int
-    }
-    shown.add("examples")
-    print_table(
-        [{"": s, **{k: v for k, v in some.items() if k in shown}} for s, some in metrics.items()]
-    )
+    print_table(metric_rows(metrics))
 
 
 class _Reporter(logging.Handler):

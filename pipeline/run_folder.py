@@ -1,6 +1,7 @@
 """Reading a finished run."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,10 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from ..learner.arrays import Scaling
 from . import names
-from .config import Config, read_config
+from .config import Config, read_config, suggestion
 from .errors import SnowglmError
 from .files import Files
 from .model_files import Part
@@ -81,6 +83,14 @@ class Run:
         stored = self.manifest["model"]["scaling"]
         return Scaling(np.array(stored["centres"], float), np.array(stored["factors"], float))
 
+    @property
+    def is_scaled(self) -> bool:
+        return bool((self.scaling.factors != 1).any())
+
+    @property
+    def weight_count(self) -> int:
+        return sum(part["rows"] for part in [*self.parts, self.shared] if part)
+
     def name_type(self, what: str) -> pa.DataType:
         """Of the weight table's column ``target``, ``key`` or ``output``."""
         return pa.type_for_alias(self.manifest["model"]["types"][what])
@@ -123,21 +133,30 @@ class Run:
         parts = [self.shared, *self.parts] if self.shared else self.parts
         return pa.concat_tables([self.files.read_table(part["weights"]) for part in parts])
 
-    def weights_of(self, target: Any) -> pa.Table:
-        """A target's own rows, or with None the shared ones. Only one file is read."""
-        if target is None:
-            part = self.shared or self.parts[0]
-            table = self.files.read_table(part["weights"])
-            return table.filter(table["target"].is_null())
+    def target_called(self, name: str) -> Any:
+        """The target that this text names, in the type of the run's targets."""
+        if self.config.data.target is None:
+            raise SnowglmError("the run has no data.target: it is one model for all rows")
         known = self.targets
-        place = int(names.lookup(pa.array([str(target)]), known)[0])
+        place = int(names.lookup(pa.array([name]), known)[0])
         if place < 0:
-            raise SnowglmError(f"the run has no target {str(target)!r}")
-        part = next(
-            p for p, r in zip(self.parts, self.part_ranges(known), strict=True) if place in r
-        )
-        table = self.files.read_table(part["weights"])
-        return table.filter(pc.equal(table["target"], known[place]))
+            some = known[:10_000].drop_null().cast(names.TEXT).to_pylist()
+            raise SnowglmError(f"the run has no target {name!r}{suggestion(name, some)}")
+        return known[place].as_py()
+
+    def weights_of(self, target: Any) -> Iterator[pa.Table]:
+        """A target's own rows, or with None the shared ones, in one or more portions."""
+        part = self.shared or self.parts[0]
+        if target is not None:
+            part = next((p for p in self.parts if target <= p["last_target"]), self.parts[-1])
+        source = pa.BufferReader(self.files.read(part["weights"]))
+        file = pq.ParquetFile(source, read_dictionary=["target"])
+        yield file.schema_arrow.empty_table().drop_columns("target")
+        for batch in file.iter_batches(1 << 19):
+            owners = batch["target"]
+            ours = owners.is_null() if target is None else pc.equal(owners, target)
+            if ours.true_count:
+                yield pa.table(batch.drop_columns("target").filter(ours))
 
 
 def version_in_service(location: Location) -> str:

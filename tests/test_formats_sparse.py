@@ -84,8 +84,9 @@ def test_bibtex_equals_its_parquet():
 
 def test_libsvm_columns_are_settled_over_all_files():
     texts = [b"1 qid:3 2:1\n", b"1,2 2:1\n"]
-    files = [("in", lambda text=text: pa.BufferReader(text)) for text in texts]
-    table = pa.Table.from_batches(read_uniform("libsvm", files, Request()))
+    files = [(text.decode(), lambda text=text: pa.BufferReader(text)) for text in texts]
+    streams = read_uniform("libsvm", files, Request()).values()
+    table = pa.Table.from_batches(batch for stream in streams for batch in stream)
     assert table.drop_columns(["features", "values"]).to_pydict() == {
         "qid": [3, None],
         "labels": [[1], [1, 2]],

@@ -42,7 +42,9 @@ def read(text, wanted, name="in.csv", lines=False):
 
 def uniform(*texts, format="csv"):
     files = [(f"in{index}", opener(text)) for index, text in enumerate(texts)]
-    return pa.Table.from_batches(read_uniform(format, files, Request()))
+    return pa.Table.from_batches(
+        batch for some in read_uniform(format, files, Request()).values() for batch in some
+    )
 
 
 SAVED = {

@@ -57,12 +57,13 @@ def read_text(
 
 def read_uniform(
     format: str, files: list[tuple[str, Opener]], request: Request
-) -> Iterator[pa.RecordBatch]:
-    """Stream all columns of all files under one schema, which a first pass finds."""
+) -> dict[str, Iterator[pa.RecordBatch]]:
+    """For each file, a stream of all its columns, under one schema that a first pass finds."""
     texts, inference = [TextFile(*file) for file in files], Inference()
     schema = _common_schema(FORMATS[format], texts, replace(request, columns=None), inference)
     request = replace(request, columns=tuple(schema.names))
-    for file in texts:
+
+    def read(file: TextFile) -> Iterator[pa.RecordBatch]:
         for batch in FORMATS[format].read(file, request, inference):
             present = dict(zip(batch.schema.names, batch.columns, strict=True))
             absent = pa.nulls(batch.num_rows)
@@ -71,6 +72,8 @@ def read_uniform(
             except pa.ArrowException as error:
                 raise SnowglmError(f"{file.name} does not fit the other files: {error}") from None
             yield pa.RecordBatch.from_arrays(columns, schema=schema)
+
+    return {file.name: read(file) for file in texts}
 
 
 def _common_schema(

@@ -1,0 +1,54 @@
+"""The inspect command's text."""
+
+from typing import Any
+
+from .pipeline.highlights import Rows, Standings, metrics_of_target, strongest_weights
+from .pipeline.overview import Overview
+from .pipeline.run_folder import Run
+from .terminal import print_metrics, print_table, printable
+
+
+def print_overview(overview: Overview, count: int) -> None:
+    run = overview.run
+    print(printable(", ".join(f"{name} {value}" for name, value in overview.facts.items())))
+    print(", ".join(f"{size:,} {name}" for name, size in overview.sizes.items()), end="\n\n")
+    print_metrics(run.metrics)
+    for warning in run.manifest["warnings"]:
+        print(f"Warning: {printable(warning)}")
+    _section("Leaderboard, whose first is the run above", overview.leaderboard()[:count], "reason")
+    _section("Versions", overview.history()[:count])
+    if standings := Standings.of(run):
+        among = f", of those with {standings.fewest_examples} examples or more"
+        basis = f"by {standings.split} {standings.metric}{among * bool(standings.fewest_examples)}"
+        for title, rows in zip(("Best", "Worst"), standings.best_and_worst(count), strict=True):
+            _section(f"{title} targets {basis}", rows)
+    if run.shared or not run.config.data.target:
+        _print_weights("Strongest " + "shared " * bool(standings) + "weights", run, None, count)
+    elif standings:
+        [target] = standings.largest(1)
+        _print_weights(f"Strongest weights of the largest target, {target}", run, target, count)
+    if standings:
+        print("\n--target NAME shows one target's weights")
+
+
+def print_target(run: Run, name: str, count: int) -> None:
+    target = run.target_called(name)
+    print(printable(f"{run.config.data.target} = {target}"), end="\n\n")
+    print_metrics(metrics_of_target(run, target))
+    _print_weights("Strongest weights", run, target, count)
+
+
+def _print_weights(title: str, run: Run, target: Any, count: int) -> None:
+    rows = strongest_weights(run, target, count)
+    is_scaled = any(row["effect"] != row["weight"] for row in rows)
+    _section(title, rows, *["effect"] * (not is_scaled))
+    if any("own" in row for row in rows):
+        print("own: the part of the weight that this target adds to the shared one")
+    if is_scaled:
+        print("effect: for a numeric column, the weight times its standard deviation")
+
+
+def _section(title: str, rows: Rows, *hidden: str) -> None:
+    if rows:
+        print(f"\n{printable(title)}")
+        print_table([{k: value for k, value in row.items() if k not in hidden} for row in rows])

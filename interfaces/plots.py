@@ -1,0 +1,133 @@
+"""The report's plots, as SVG. No text from the data is drawn: the page's tables show that."""
+
+import base64
+import contextlib
+import io
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
+
+from .pipeline.highlights import Rows, Standings
+
+BLUE, ORANGE, GREY = "#2563c9", "#d9730d", "#8a94a3"
+_SPLIT_COLOURS = {"train": GREY, "validation": ORANGE, "test": BLUE}
+_MOST_DOTS, _SIZE_BINS = 500, 14
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "snowglm",
+    "font.size": 10,
+    "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
+    "text.color": "#4b5565",
+    "text.parse_math": False,
+    "text.usetex": False,
+    "axes.labelcolor": "#4b5565",
+    "axes.edgecolor": "#c9cfd8",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#edf0f4",
+    "xtick.color": "#c9cfd8",
+    "ytick.color": "#c9cfd8",
+    "xtick.labelcolor": "#4b5565",
+    "ytick.labelcolor": "#4b5565",
+    "legend.frameon": False,
+    "lines.linewidth": 1.8,
+    "lines.markersize": 4,
+}
+
+
+@contextlib.contextmanager
+def _plot(x: str, y: str, width: float = 3.9) -> Iterator[tuple[Axes, Callable[[], str]]]:
+    """Gives the axes, and a function that returns the finished plot as a data URL."""
+
+    def finish() -> str:
+        if axes.get_legend_handles_labels()[0]:
+            axes.legend(loc="best", handlelength=1.4)
+        figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+        return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure((width, 3.0), layout="constrained")
+        axes = figure.add_subplot(xlabel=x, ylabel=y)
+        yield axes, finish
+
+
+def _count_on_x(axes: Axes) -> None:
+    """A logarithmic axis that has room for 0."""
+    axes.set_xscale("symlog", linthresh=1, linscale=0.3)
+    axes.autoscale_view()
+    low, high = axes.get_xlim()
+    if high < 20 * max(low, 1):  # Too narrow to show two powers of ten.
+        axes.set_xscale("linear")
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    else:
+        axes.set_xlim(max(low, -0.3), high)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+
+
+def _column(rows: Rows, name: str) -> np.ndarray:
+    return np.array([row.get(name) for row in rows], float)
+
+
+def learning_curve(bins: Rows, metric: str, final: Mapping[str, float]) -> str:
+    with _plot("examples learned so far", metric) as (axes, finish):
+        points = _column(bins, "learned"), _column(bins, "value")
+        axes.plot(*points, "o-", color=GREY, label="next example")
+        for split, value in final.items():
+            axes.axhline(value, color=_SPLIT_COLOURS[split], ls="--", label=f"{split}, at the end")
+        _count_on_x(axes)
+        return finish()
+
+
+def calibration(splits: Mapping[str, Rows], x: str, y: str, should_match: bool) -> str:
+    with _plot(x, y) as (axes, finish):
+        for split, bins in splits.items():
+            bins = [row for row in bins if abs(row["predicted"]) < 1e100]  # Naive Bayes' "never".
+            points = _column(bins, "predicted"), _column(bins, "observed")
+            axes.plot(*points, "o-", color=_SPLIT_COLOURS[split], label=split, lw=1.2)
+        if should_match:
+            ends = [min(axes.get_xlim() + axes.get_ylim()), max(axes.get_xlim() + axes.get_ylim())]
+            axes.plot(ends, ends, color="#c9cfd8", ls="--", lw=1, zorder=1)
+            axes.set(xlim=ends, ylim=ends)
+        return finish()
+
+
+def error_by_size(standings: Standings) -> str:
+    """A dot for each of some targets, and the median and middle half of all."""
+    sizes, values = (standings.table[name].to_numpy() for name in ("trained_on", standings.metric))
+    with _plot("training examples", f"{standings.split} {standings.metric}") as (axes, finish):
+        some = np.random.default_rng(0).choice(len(sizes), min(len(sizes), _MOST_DOTS), False)
+        axes.plot(sizes[some], values[some], "o", color=BLUE, alpha=0.35, mew=0)
+        count = min(len(sizes) // 12, _SIZE_BINS)
+        bins = (np.log1p(sizes) * (count / np.log1p(sizes.max() + 1))).astype(int)
+        groups = [bins == at for at in np.flatnonzero(np.bincount(bins) >= 5)]
+        if len(groups) > 1:
+            middles = [np.median(sizes[group]) for group in groups]
+            low, median, high = np.array([np.percentile(values[g], [25, 50, 75]) for g in groups]).T
+            axes.fill_between(middles, low, high, color=ORANGE, alpha=0.15, lw=0)
+            axes.plot(middles, median, color=ORANGE, label="median")
+        _count_on_x(axes)
+        return finish()
+
+
+def history(versions: Rows, metric: str) -> str:
+    with _plot("version", metric, width=11.7) as (axes, finish):
+        numbers = _column(versions, "version")
+        rejected = np.array([row["status"] == "rejected" for row in versions])
+        for split, colour in _SPLIT_COLOURS.items():
+            values = _column(versions, f"{split}_{metric}")
+            if not np.isnan(values).all():
+                axes.plot(numbers[~rejected], values[~rejected], "o-", color=colour, label=split)
+            if split == "test" and rejected.any():
+                axes.plot(numbers[rejected], values[rejected], "x", color="#c4320a", ms=7)
+                axes.lines[-1].set_label("rejected")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        return finish()

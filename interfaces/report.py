@@ -1,0 +1,122 @@
+"""The report command: one self-contained page on a run, a sweep or a retraining."""
+
+import logging
+from collections.abc import Iterator
+from importlib import resources
+from typing import Any, NamedTuple
+
+from .pipeline.errors import missing_extra
+from .pipeline.highlights import Rows, Standings, strongest_weights
+from .pipeline.outputs import file_output, refuse_overlap
+from .pipeline.overview import Overview
+from .pipeline.recipes import family_of, is_one_vs_all, rule_of
+from .pipeline.run_folder import Run
+from .pipeline.storage import Location
+from .terminal import cell, metric_rows
+
+try:
+    import jinja2
+
+    from . import plots
+except ModuleNotFoundError:
+    raise missing_extra("report") from None
+
+TARGETS, WEIGHTS, SETTINGS, _LONGEST_TEXT = 8, 12, 50, 300
+
+
+class Plot(NamedTuple):
+    title: str
+    caption: str
+    url: str
+
+
+def write_report(run: Location, output: Location, overwrite: bool = False) -> None:
+    overview = Overview.at(run)
+    refuse_overlap(output, overview.local_inputs(), inside="")
+    with file_output(output, overview.own_locations(), overwrite):
+        output.write(_page(overview).encode())
+    if run.contains(output):
+        logging.getLogger("snowglm").warning(
+            "No job can write to %s again until the report is moved out of it", run
+        )
+
+
+def _page(overview: Overview) -> str:
+    run, history = overview.run, overview.history()
+    standings = Standings.of(run)
+    best, worst = standings.best_and_worst(TARGETS) if standings else ([], [])
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["cell"] = _shortened
+    template = (resources.files("snowglm") / "report.html.jinja").read_text("utf-8")
+    return environment.from_string(template).render(
+        overview=overview,
+        manifest=run.manifest,
+        headlines=_headlines(run),
+        metrics=metric_rows(run.metrics),
+        plots=list(_plots(run, standings)),
+        standings=standings,
+        best=best,
+        worst=worst,
+        models={
+            title: rows
+            for title, target in _models_to_show(run, standings, worst)
+            if (rows := strongest_weights(run, target, WEIGHTS))
+        },
+        leaderboard=overview.leaderboard(),
+        most_settings=SETTINGS,
+        history=history,
+        history_plot=history and plots.history(history, run.manifest["version"]["gate"]["metric"]),
+    )
+
+
+def _shortened(value: Any) -> str:
+    text = cell(value)
+    return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…"
+
+
+def _headlines(run: Run) -> dict[str, Any]:
+    metrics = run.metrics
+    split = next(split for split in ("test", "validation", "train") if split in metrics)
+    figures = {name: value for name, value in metrics[split].items() if isinstance(value, float)}
+    return {f"{split} {name}": value for name, value in list(figures.items())[:3]}
+
+
+def _plots(run: Run, standings: Standings | None) -> Iterator[Plot]:
+    curves, learner = run.curves, run.config.learner
+    if curves.get("learning"):
+        metric = curves["metric"]
+        final = {s: m[metric] for s, m in run.metrics.items() if s != "train" and m.get(metric)}
+        caption = "Each example is scored before it is learned."
+        if standings and not is_one_vs_all(run.config):
+            caption += " Only large targets reach the right."
+        yield Plot(
+            "Learning curve", caption, plots.learning_curve(curves["learning"], metric, final)
+        )
+    if splits := {split: bins for split, bins in curves.get("calibration", {}).items() if bins}:
+        is_mean = rule_of(learner).uses_family
+        labels = "predicted" if is_mean else "score", "observed"
+        if is_one_vs_all(run.config) or family_of(learner).label == "class":
+            labels = f"{'probability' if is_mean else 'score'} of the best class", "share correct"
+        caption = (
+            "Means of examples with similar predictions." + " The diagonal is ideal." * is_mean
+        )
+        yield Plot(
+            "Predicted against observed", caption, plots.calibration(splits, *labels, is_mean)
+        )
+    if standings:
+        caption = "A dot is a target. The band holds the middle half of them."
+        yield Plot("Error against target size", caption, plots.error_by_size(standings))
+
+
+def _models_to_show(run: Run, standings: Standings | None, worst: Rows) -> list[tuple[str, Any]]:
+    if run.config.data.target is None:
+        return [("The model", None)]
+    titles: dict[Any, str] = {None: "Shared by all targets"} if run.shared else {}
+    if standings:
+        largest = standings.largest(3)
+        titles[largest[0]] = f"{largest[0]} (the largest)"
+        titles.setdefault(worst[0]["target"], f"{worst[0]['target']} (the worst)")
+        titles |= {target: str(target) for target in largest if target not in titles}
+    return [(title, target) for target, title in list(titles.items())[:3]]

@@ -1,0 +1,42 @@
+"""Reading all the columns of a shard, for the commands that have no config to name some."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from .formats.blocks import Opener
+from .pieces import arrow_stream, naming_damage
+from .shards import Shard
+from .storage import Location
+
+_BATCH_BYTES = 8 << 20
+
+
+def text_file(shard: Shard) -> tuple[str, Opener]:
+    assert isinstance(shard.source, Location)
+    return shard.name, shard.source.open
+
+
+def stored_batches(shard: Shard, kind: str, scattered: bool = False) -> Iterator[pa.RecordBatch]:
+    """A Parquet or Arrow file's rows. If ``scattered``, the first few are from all over it."""
+    assert isinstance(shard.source, Location)
+    with naming_damage(shard.name), shard.source.open() as file:
+        if kind == "parquet":
+            options = {"page_checksum_verification": True, "arrow_extensions_enabled": False}
+            parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, **options)
+            for index in _order(parquet.num_row_groups, scattered):
+                group = parquet.metadata.row_group(index)
+                rows = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
+                yield from filter(len, parquet.iter_batches(min(rows + 1, 1 << 16), [index]))
+        elif file.read_at(6, 0) == b"ARROW1":
+            reader = pa.ipc.open_file(file)
+            indices = _order(reader.num_record_batches, scattered)
+            yield from filter(len, map(reader.get_batch, indices))
+        else:
+            yield from filter(len, arrow_stream(shard.source))
+
+
+def _order(count: int, scattered: bool) -> list[int]:
+    """Sorting by reversed bits gives the first, then the middle, then the quarters."""
+    return sorted(range(count), key=lambda index: f"{index:032b}"[::-1] if scattered else index)
