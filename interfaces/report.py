@@ -48,7 +48,7 @@ def _page(overview: Overview) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters["cell"] = _shortened
+    environment.filters |= {"cell": _shortened, "figure": _figure}
     template = (resources.files("snowglm") / "report.html.jinja").read_text("utf-8")
     return environment.from_string(template).render(
         overview=overview,
@@ -74,6 +74,10 @@ def _page(overview: Overview) -> str:
 def _shortened(value: Any) -> str:
     text = cell(value)
     return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…"
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
 def _headlines(run: Run) -> dict[str, Any]:
@@ -106,7 +110,7 @@ def _plots(run: Run, standings: Standings | None) -> Iterator[Plot]:
             "Predicted against observed", caption, plots.calibration(splits, *labels, is_mean)
         )
     if standings:
-        caption = "A dot is a target. The band holds the middle half of them."
+        caption = "A dot is a target. The band holds their middle half."
         yield Plot("Error against target size", caption, plots.error_by_size(standings))
 
 

@@ -160,7 +160,7 @@ class Run:
 
 
 def version_in_service(location: Location) -> str:
-    name = (location / CURRENT).read().to_pybytes().decode(errors="replace").strip()
+    name = (location / CURRENT).read().to_pybytes().decode("utf-8-sig", "replace").strip()
     if not name.isdecimal():
         raise SnowglmError(f"{location / CURRENT} must hold the name of a numbered run folder")
-    return name
+    return f"{int(name):06}"
