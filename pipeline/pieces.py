@@ -314,7 +314,13 @@ def _read_each(
 def _parquet_reader(source: Location, as_codes: frozenset[str]) -> pq.ParquetFile:
     file = source.open()
     metadata = pq.read_metadata(file)
-    leaves = _leaves(metadata, as_codes).values()
+    groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
+    leaves = [  # Arrow can't read the delta encodings of text into a dictionary.
+        leaf
+        for leaf in _leaves(metadata, as_codes).values()
+        if metadata.schema.column(leaf).physical_type == "BYTE_ARRAY"
+        and not any("DELTA" in name for group in groups for name in group.column(leaf).encodings)
+    ]
     return pq.ParquetFile(
         file,
         metadata=metadata,

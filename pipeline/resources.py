@@ -21,9 +21,13 @@ def worker_count(run: Run) -> int:
     return cores or 1
 
 
+def memory_limit(run: Run) -> int:
+    return run.memory or _allowed_bytes() // 2
+
+
 def usable_bytes(run: Run) -> float:
     """What is left of ``run.memory`` for examples and models."""
-    memory = run.memory or _allowed_bytes() / 2
+    memory = memory_limit(run)
     interpreters = 1 + worker_count(run) * (run.runner == "processes")
     return max(memory - interpreters * _INTERPRETER_BYTES, memory / 4)
 

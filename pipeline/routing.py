@@ -31,6 +31,7 @@ class Routed:
     """Each section's bytes."""
     features: int
     is_counting: bool
+    needs_float64: bool
     entries: int
     """Of all its examples, where those of one row each count the row's."""
 
@@ -39,7 +40,8 @@ class Routed:
         """Keep or spill a block whose examples fall into buckets in this order."""
         spans = block.examples["span"]
         entries = int(spans[:, 1].sum() - spans[:, 0].sum())
-        facts = len(block.vocabulary), block.vocabulary.is_counting, entries
+        is_wide = block.strengths.dtype == np.float64
+        facts = len(block.vocabulary), block.vocabulary.is_counting, is_wide, entries
         if job.reading.arena:
             return Routed(block.select(order), bounds, np.diff(bounds) * EXAMPLE_BYTES, *facts)
         file, sizes = (
