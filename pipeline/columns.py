@@ -7,8 +7,8 @@ from pyarrow import types
 
 from .names import INTEGER, TEXT, Names, arrow, filled, intern, recode, spelled, view
 
-_FIT_FLOAT32 = (pa.null(), pa.bool_(), pa.float16(), pa.float32())
-_FIT_FLOAT32 += (pa.int8(), pa.uint8(), pa.int16(), pa.uint16())
+_SMALL_INTEGERS = pa.int8(), pa.uint8(), pa.int16(), pa.uint16()
+_FIT_FLOAT32 = pa.null(), pa.bool_(), pa.float16(), pa.float32(), *_SMALL_INTEGERS
 
 
 class BadValue(Exception):

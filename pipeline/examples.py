@@ -172,7 +172,7 @@ def _check_labels(found: Found, roles: Roles) -> None:
     with blaming(", ".join(roles.labels), rows), np.errstate(invalid="ignore"):
         shown = labels if labels.shape[1] > 1 else labels[:, 0]
         cause = f"is outside the range of a {family} label, which is {domain.description}"
-        refuse(~domain.holds(labels).all(axis=1), shown, cause)
+        refuse(np.logical_not(domain.holds(labels).all(axis=1)), shown, cause)
     if family == "bernoulli":
         for coding, used in ("-1", shown == -1), ("0", (shown >= 0) & (shown < 1)):
             if used.any():

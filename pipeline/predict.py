@@ -79,9 +79,8 @@ def prediction_output(
 def scoring_config(run: Run, settings: Mapping[str, Any]) -> Config:
     for key in settings:
         if not key.startswith("run.") and key not in _MAY_BE_SET:
-            raise SnowglmError(
-                f"{key} is fixed by the run: here only run.* and {', '.join(_MAY_BE_SET)} can be set"
-            )
+            free = ", ".join(_MAY_BE_SET)
+            raise SnowglmError(f"{key} is fixed by the run: here only run.* and {free} can be set")
     return with_values(run.config, settings)
 
 

@@ -43,7 +43,7 @@ def prediction_tables(job: Job, split: str) -> Iterator[pa.Table]:
     kept, family = _KeptColumns(job, split), family_of(job.config.learner)
     width = 1 if family.label == "number" else job.survey.output_count
     ranges = _best_classes(job, split) if job.one_vs_all else _active_targets(job, split, width)
-    nothing = {
+    nothing: Parcel = {
         "row": np.zeros(0, np.int64),
         "target": np.zeros(0, np.int32),
         "prediction": np.zeros(0),
