@@ -107,8 +107,12 @@ def scoring_job(
 def _score(job: Job) -> Job:
     with start_runner(job.config.run) as runner:
         job = runner.run(PREDICT, job)
+    warn_of_unseen(job)
+    return job
+
+
+def warn_of_unseen(job: Job) -> None:
     if unseen := unseen_examples(job, SPLIT):
         result = "the shared model's prediction" if job.model and job.model.shared else "a null"
         message = f"Examples of targets unseen in training get {result} ({unseen:,} in all)"
         logging.getLogger("snowglm").warning(message)
-    return job

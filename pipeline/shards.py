@@ -84,7 +84,7 @@ def in_file_order(shards: list[Shard]) -> list[Shard]:
         if shard.name in seen and shard.name != TABLE:
             raise SnowglmError(f"{shard.name} is among the inputs twice")
         seen.add(shard.name)
-    return sorted(shards, key=lambda shard: (_natural_key(shard.name), shard.name))
+    return sorted(shards, key=lambda shard: (natural_key(shard.name), shard.name))
 
 
 def list_files(source: Any) -> list[Shard]:
@@ -145,7 +145,7 @@ def _walk(folder: Location, pattern: list[str]) -> Iterator[fs.FileInfo]:
             yield info
 
 
-def _natural_key(path: str) -> list[list[str | int]]:
+def natural_key(path: str) -> list[list[str | int]]:
     return [
         [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))]
         for name in path.split("/")
