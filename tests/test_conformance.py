@@ -1,0 +1,214 @@
+"""What every family and rule must do. A new one joins just by being registered.
+
+By default each family and each rule is tested once. ``SNOWGLM_TEST_ALL=1`` tests every pair.
+"""
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import samples
+from scipy import stats
+from scipy.special import expit, softmax
+
+import snowglm
+from snowglm.learner.families import CURVATURE, FAMILIES, MEAN, SLOPE
+from snowglm.learner.rules import RULES
+
+# The distribution at given scores, and the SQL for its mean.
+DISTRIBUTIONS = {
+    "gaussian": (lambda s: stats.norm(s[0]), "score"),
+    "bernoulli": (lambda s: stats.bernoulli(expit(s[0])), "1 / (1 + exp(-score))"),
+    "poisson": (lambda s: stats.poisson(np.exp(s[0])), "exp(score)"),
+    "gamma": (lambda s: stats.gamma(1, scale=np.exp(s[0])), "exp(score)"),
+    "exponential": (lambda s: stats.expon(scale=np.exp(s[0])), "exp(score)"),
+    "gamma/canonical": (lambda s: stats.gamma(1, scale=-1 / s[0]), "-1 / least(score, -1e-12)"),
+    "exponential/canonical": (lambda s: stats.expon(scale=-1 / s[0]), "-1 / least(score, -1e-12)"),
+    "beta": (lambda s: stats.beta(*np.exp(s[1]) * expit([s[0], -s[0]])), "1 / (1 + exp(-score))"),
+    "softmax": (
+        lambda s: stats.rv_discrete(values=(range(len(s)), softmax(s))),
+        "exp(score) / sum(exp(score)) over (partition by row, target)",
+    ),
+    "dirichlet": (
+        lambda s: stats.dirichlet(np.exp(s)),
+        "exp(score) / sum(exp(score)) over (partition by row, target)",
+    ),
+    "bernoulli/activation": (None, "score"),
+}
+LIKELIHOODS = [name for name in FAMILIES if name != "bernoulli/activation"]
+
+
+def each_once():
+    """Every family by the batch search, which other tests compile too, and then every rule."""
+    jobs = samples.supported()
+    chosen = [job for job in jobs if job[1:] == ("batch-gd/search", False)]
+    for rule in RULES:
+        own = [job for job in jobs if job[1] == rule]
+        chosen += [job for job in (own[:1] if rule != "perceptron" else own) if job not in chosen]
+    return chosen
+
+
+JOBS = samples.supported() if samples.EXHAUSTIVE else each_once()
+
+
+def test_every_family_and_rule_is_covered():
+    assert {job[0] for job in JOBS} == set(FAMILIES) == set(DISTRIBUTIONS)
+    assert {job[1] for job in JOBS} == set(RULES) - {"egd-pm/census"}
+
+
+def assess(name, scores, label):
+    fit = np.zeros((len(scores), 3))
+    return FAMILIES[name].assess(scores, np.atleast_1d(label).astype(float), fit), fit
+
+
+def random_scores(name, rng):
+    family = FAMILIES[name]
+    scores = rng.uniform(-0.5, 2.5, len(family.outputs) or (1 if family.label == "number" else 3))
+    return -np.exp(scores) if family.initial_intercept else scores
+
+
+def log_density(name, scores, label):
+    distribution = DISTRIBUTIONS[name][0](scores)
+    density = distribution.logpdf if hasattr(distribution, "pdf") else None
+    is_discrete = name in ("bernoulli", "poisson", "softmax")
+    return (distribution.logpmf if is_discrete else density)(label)
+
+
+def differences(name, scores, label, step=1e-5):
+    return np.array(
+        [
+            (log_density(name, scores + h, label) - log_density(name, scores - h, label)) / step / 2
+            for h in np.eye(len(scores)) * step
+        ]
+    )
+
+
+@pytest.mark.parametrize("name", LIKELIHOODS)
+def test_loss_slope_and_mean_are_those_of_the_density(name):
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        scores, others = random_scores(name, rng), random_scores(name, rng)
+        distribution = DISTRIBUTIONS[name][0](scores)
+        label = np.squeeze(distribution.rvs(random_state=rng))
+        loss, fit = assess(name, scores, label)
+        assert fit[:, SLOPE] == pytest.approx(differences(name, scores, label), rel=1e-6, abs=1e-7)
+        gain = log_density(name, scores, label) - log_density(name, others, label)
+        assert assess(name, others, label)[0] - loss == pytest.approx(gain, abs=1e-9)
+        mean = np.atleast_1d(distribution.pk if name == "softmax" else distribution.mean())
+        assert fit[: len(mean), MEAN] == pytest.approx(mean)
+
+
+@pytest.mark.parametrize("name", LIKELIHOODS)
+def test_curvature_is_the_fisher_information(name):
+    rng = np.random.default_rng(1)
+    for _ in range(3):
+        scores = random_scores(name, rng)
+        labels = DISTRIBUTIONS[name][0](scores).rvs(size=200_000, random_state=rng).T
+        squares = differences(name, scores, labels) ** 2
+        error = squares.std(axis=1) / np.sqrt(squares.shape[1])
+        curvature = assess(name, scores, labels.T[0])[1][:, CURVATURE]
+        assert (abs(curvature - squares.mean(axis=1)) < 4 * error + 1e-6).all()
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("size", [-1e300, -800, 800, 1e300])
+def test_extreme_scores_never_predict_nan(name, size):
+    from snowglm.learner.scoring import means
+
+    width = len(random_scores(name, np.random.default_rng(0)))
+    scores = np.array([[size] * width, [size, *[-size] * (width - 1)]], float)
+    assert np.isfinite(means(FAMILIES[name], scores)).all()
+
+
+def write_shards(table, folder, shards, row_group):
+    folder.mkdir()
+    for shard, rows in enumerate(np.array_split(np.arange(len(table)), shards)):
+        pq.write_table(table.take(rows), folder / f"part-{shard}.parquet", row_group_size=row_group)
+    return folder
+
+
+@pytest.mark.parametrize("order", ["file", "shuffle", "order_by"])
+@pytest.mark.parametrize(("family", "rule", "one_vs_all"), JOBS)
+def test_the_result_is_the_same_however_the_work_is_split(
+    family, rule, one_vs_all, order, tmp_path, monkeypatch
+):
+    if order != "file" and family != "gaussian" and RULES[rule].uses_family and not one_vs_all:
+        pytest.skip("the order of the examples doesn't depend on the family")
+    table, test = samples.table(family, 4000, targets=7), samples.table(family, 100, 1, targets=8)
+    job = samples.config(family, rule, None, one_vs_all)
+    job["data"] |= {"test": test, "weight": "w", "order_by": "time" * (order == "order_by") or None}
+    job["learner"] |= {"shuffle": order == "shuffle"}
+    if order != "file" and RULES[rule].keys.get("epochs") == 1:
+        job["learner"] |= {"epochs": 2, "standardize": True}
+    if "rate" in job["learner"] and rule == "batch-gd":
+        job["learner"]["rate"] /= 10
+
+    def outcome(shards, row_group, **run):
+        job["data"]["train"] = write_shards(table, tmp_path / str(shards), shards, row_group)
+        model = snowglm.train(job | {"run": run})
+        predicted = model.predict(test, settings={f"run.{k}": v for k, v in run.items()})
+        tables = model.weights, model.target_metrics, predicted
+        return model.metrics, *(table.to_pydict() for table in tables)
+
+    whole = outcome(1, 4000, workers=1, partitions=1)
+    assert outcome(12, 70, workers=3, partitions=5) == whole
+    assert outcome(3, 500, workers=2, memory="1MB") == whole
+
+
+JOIN = """
+with entries as (
+    select row, '(intercept)' as feature, null::varchar as key, 1.0::double as strength from rows
+    union all select row, '(prior)', null, 1 from rows
+    union all select row, 'x', null, x from rows where not isnan(x)
+    union all select row, 'z', null, z from rows where not isnan(z)
+    union all select row, 'x (missing)', null, 1 from rows where x is null or isnan(x)
+    union all select row, 'z (missing)', null, 1 from rows where z is null or isnan(z)
+    union all select row, 'colour', colour, 1 from rows where colour is not null
+    union all select row, 'tags', unnest(tags), 1 from rows
+    union all select row, 'keys', unnest(keys), unnest("values") from rows
+), weights as (select *, {output} as lane from read_parquet($weights)
+), terms as (
+    select a.row, a.target, l.lane, e.strength * coalesce(
+        sum(w.weight),
+        any_value(u.weight) filter (e.feature != '(prior)' and e.feature not like '% (missing)'),
+        0
+    ) as term
+    from active a
+    cross join (select distinct lane from weights where lane::varchar != 'log_precision') l
+    join (select *, row_number() over () as entry from entries) e using (row)
+    left join weights w on (w.target = a.target or w.target is null) and w.lane = l.lane
+        and w.feature = e.feature and w.key is not distinct from e.key
+    left join weights u on u.target = a.target and u.lane = l.lane and u.feature = '(unlinked)'
+    group by a.row, a.target, l.lane, e.entry, e.strength
+), scores as (
+    select row, target, lane, sum(term) + any_value(o) as score
+    from terms join (select row, o from rows) using (row) group by all
+)
+select {mean} as prediction from scores order by row, target, lane
+"""
+
+
+@pytest.mark.parametrize(("family", "rule", "one_vs_all"), JOBS)
+def test_a_join_with_the_weight_table_reproduces_predict(family, rule, one_vs_all, tmp_path):
+    job = samples.config(family, rule, samples.table(family), one_vs_all)
+    job["data"]["offset"] = "o"
+    job["learner"]["standardize"] = True
+    if "smoothing" in RULES[rule].keys and not RULES[rule].uses_family:
+        job["learner"]["smoothing"] = 0.25
+    model = snowglm.train(job | {"run": {"output": tmp_path / "run"}})
+    rows = samples.table(family, 60, seed=5, targets=5)  # One target is new.
+    predicted = model.predict(rows, top=4 if one_vs_all else None)
+    active = predicted.drop_null().sort_by([("row", "ascending"), ("target", "ascending")])
+    has_shared = model.weights["target"].null_count > 0
+    assert (len(active) == len(predicted)) == (has_shared or one_vs_all)
+
+    with duckdb.connect() as database:
+        database.register("rows", rows.append_column("row", pa.array(range(len(rows)))))
+        database.register("active", active)
+        output = "output" if "output" in model.weights.column_names else "0"
+        query = JOIN.format(output=output, mean=DISTRIBUTIONS[family][1])
+        joined = database.execute(query, {"weights": str(tmp_path / "run/weights/*.parquet")})
+        assert joined.fetchnumpy()["prediction"] == pytest.approx(
+            np.ravel(active["prediction"].to_pylist()), rel=1e-10, abs=1e-12
+        )
