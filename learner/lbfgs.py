@@ -3,10 +3,14 @@
 A *problem* is one group of lanes of one model. It minimises the summed loss plus
 l2 w²/2 + l1 |w|, in coordinates where every feature is centred and has unit spread, so raw
 columns are as easy as standardised ones. With l1 this is OWL-QN (Andrew and Gao, 2007).
+
+The first guess at the inverse Hessian is renewed at every point, from the features' moments
+weighted by curvature. A weight on its way to infinity thus keeps its pace while its gradient
+vanishes, and that pace is what gives it away.
 """
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -18,95 +22,98 @@ if TYPE_CHECKING:
 
 RUNNING, DONE, UNBOUNDED = 0.0, 1.0, 2.0
 
+# What a pass gathers: in each cell the gradient, and the feature's moments over its examples.
+GRADIENT, MASS, MEAN, SPREAD = 1, 2, 3, 4
+
 TOLERANCE = 1e-11
 """A search ends after `_PATIENCE` steps in a row that gain less than this share of the loss."""
-_PATIENCE, _HISTORY, _ARMIJO, _MOST_RETREATS = 3, 16, 1e-4, 60
+UNBOUNDED_TOLERANCE, _FAIR_TRY = 1e-6, 100
+"""The same for a search that, after so many steps, is still on its way to infinity."""
+_PATIENCE, _HISTORY, _ARMIJO, _MOST_RETREATS, _DAMPING = 3, 16, 1e-4, 60, 0.1
 _NEGLIGIBLE_LOSS = 1e-6
 """Gains are measured against at least this share of the first loss, or 0 would never be reached."""
-_STILL_MOVING = 0.02
-"""Scores that move this much for no gain are on their way to infinity."""
+_STILL_MOVING = 0.1
+"""Scores that would move this much for no gain are on their way to infinity."""
+_FLAT = 1e-13
+"""Less curvature than this, per unit of weight, is rounding."""
+_PRECISION_LIMIT = 18.0
+"""A log precision beyond this is a likelihood that grows without bound. For a search that
+crawls, half of it is."""
 
 # A problem's vectors, and its numbers.
-_CENTRE, _SCALE, _L1, _L2, _POINT, _GRADIENT, _TRIAL, _TRIAL_GRADIENT, _DESCENT = range(9)
-_DIRECTION, _MOVES = 9, 10
+_CENTRE, _SCALE, _USUAL, _L1, _L2, _SHIFT, _BEND, _POINT, _SLOPE, _TRIAL_SLOPE = range(10)
+_DESCENT, _DIRECTION, _SPARE, _MOVES = range(10, 14)
 _CHANGES = _MOVES + _HISTORY
-_VALUE, _FIRST_VALUE, _LENGTH, _PAIRS, _QUIET, _RETREATS, _STARTED, _DRIFT, _ALPHAS = range(9)
+_VALUE, _FIRST_VALUE, _TOTAL, _LENGTH, _PAIRS, _QUIET, _RETREATS, _STRIDE, _ALPHAS = range(9)
 _CURVATURES = _ALPHAS + _HISTORY
 CELLS_PER_LANE = _CHANGES + _HISTORY
 
 
+class _Shape(NamedTuple):
+    outputs: int
+    is_quadratic: bool
+    has_precision: bool  # The last output's score tells how concentrated the labels are.
+    has_shares: bool  # Raising all outputs together changes only that.
+
+
+class _Problem(NamedTuple):
+    shape: _Shape
+    v: np.ndarray  # [vectors, slots × outputs]
+    n: np.ndarray
+    cells: np.ndarray  # [slots, planes, outputs]
+    sums: np.ndarray  # [outputs, 3]: the pass's loss, mass and highest score
+    intercept: int  # Its slot, or -1.
+
+
 class Search:
-    def __init__(
-        self,
-        training: "Training",
-        mass: np.ndarray,
-        mean: np.ndarray,
-        spread: np.ndarray,
-        total: np.ndarray,
-    ) -> None:
-        """Take each cell's moments over the examples that hold it, and its model's total mass."""
+    def __init__(self, training: "Training") -> None:
         self._links, recipe = training.links, training.recipe
-        self._outputs = outputs = recipe.outputs
-        free = (training.features == INTERCEPT)[:, None]
-        has_intercept = np.zeros(training.tallies.shape[:2], bool)
-        has_intercept[training.slot_models[free[:, 0]]] = mass[free[:, 0]] > 0
-        centred = has_intercept[training.slot_models] & ~free
-        share = np.divide(mass, total, out=np.zeros_like(mass), where=total > 0)
-        l1, l2 = recipe.settings["l1"] * ~free, recipe.settings["l2"] * ~free
-        squares = spread + mass * mean**2 * (1 - share * centred)
-        # A constant column says nothing that the intercept doesn't, and is left where it is.
-        varies = squares > 1e-24 * mass * mean**2
-        scale = np.sqrt(np.divide(total, squares + l2, out=np.zeros_like(mass), where=varies))
+        family, outputs = recipe.family, recipe.outputs
+        traits = "log_likelihood" in family.metrics, family.label == "shares"
+        self._shape = _Shape(outputs, family.limit_is_relative, *traits)
+        self._vectors = np.zeros((recipe.groups, CELLS_PER_LANE, len(training.cells) * outputs))
+        self._numbers = np.zeros((len(training.tallies), recipe.groups, _CURVATURES + _HISTORY))
+        penalised = np.repeat(training.features != INTERCEPT, outputs)
+        self._vectors[:, _L1] = np.outer(recipe.settings["l1"][::outputs], penalised)
+        self._vectors[:, _L2] = np.outer(recipe.settings["l2"][::outputs], penalised)
 
-        def by_group(cells: np.ndarray) -> np.ndarray:
-            return cells.reshape(len(cells), -1, outputs).swapaxes(0, 1).reshape(groups, -1)
+    def advance(self, sums: np.ndarray, status: np.ndarray) -> None:
+        """Take what a pass gathered at the current weights, and set the next ones to try.
 
-        groups = recipe.lanes // outputs
-        self._vectors = np.zeros((groups, CELLS_PER_LANE, len(mass) * outputs))
-        for row, cells in enumerate([mean * share * centred, scale, l1, l2]):
-            self._vectors[:, row] = by_group(cells)
-        self._numbers = np.zeros((len(training.tallies), groups, _CURVATURES + _HISTORY))
-        self._features = training.features
-
-    def advance(
-        self, gradient: np.ndarray, loss: np.ndarray, runaway: np.ndarray, status: np.ndarray
-    ) -> None:
-        """Take the loss and gradient at the current weights, and set the next ones to try."""
-        weights = self._links.cells[:, WEIGHT]
-        arrays = self._vectors, self._numbers, weights, gradient, loss, runaway, status
-        _advance_all(self._links.bounds, self._features, self._outputs, *arrays)
+        ``sums`` is [models, lanes, 3]. The first pass's moments must not be weighted by curvature.
+        """
+        _advance_all(*self._links, self._shape, self._vectors, self._numbers, sums, status)
 
 
 @kernel
 def _advance_all(
     bounds: np.ndarray,
     features: np.ndarray,
-    outputs: int,
+    cells: np.ndarray,
+    shape: _Shape,
     vectors: np.ndarray,
     numbers: np.ndarray,
-    weights: np.ndarray,
-    gradient: np.ndarray,
-    loss: np.ndarray,
-    runaway: np.ndarray,
+    sums: np.ndarray,
     status: np.ndarray,
 ) -> None:
     for model in range(len(bounds) - 1):
         first, end = bounds[model], bounds[model + 1]
-        intercept = -1
-        for slot in range(first, end):
-            if features[slot] == INTERCEPT:
-                intercept = slot - first
         for group in range(len(vectors)):
-            lane = group * outputs
+            lane, stop = group * shape.outputs, (group + 1) * shape.outputs
             if status[model, lane] != RUNNING:
                 continue
-            v, n = vectors[group, :, first * outputs : end * outputs], numbers[model, group]
-            w = weights[first:end, lane : lane + outputs]
-            penalty = _read_trial(v, w, gradient[first:end, lane : lane + outputs], intercept)
-            verdict = _judge_trial(v, n, loss[model, lane] + penalty, runaway[model, lane])
-            _move(v, n, w, intercept, verdict == RUNNING)
-            for output in range(outputs):
-                status[model, lane + output] = verdict
+            v = vectors[group, :, first * shape.outputs : end * shape.outputs]
+            n, intercept = numbers[model, group], -1
+            for slot in range(first, end):
+                is_held = cells[slot, MASS, lane] > 0 or v[_SCALE, (slot - first) * shape.outputs]
+                if features[slot] == INTERCEPT and is_held:
+                    intercept = slot - first
+            own = cells[first:end, :, lane:stop]
+            problem = _Problem(shape, v, n, own, sums[model, lane:stop], intercept)
+            verdict = _judge_trial(problem)
+            _move(problem, verdict == RUNNING)
+            for output in range(lane, stop):
+                status[model, output] = verdict
 
 
 @inlined
@@ -118,68 +125,126 @@ def _dot(a: np.ndarray, b: np.ndarray) -> float:
 
 
 @inlined
-def _read_trial(v: np.ndarray, weights: np.ndarray, gradient: np.ndarray, intercept: int) -> float:
-    """Store the trial's weights, and its gradient in scaled coordinates. Return the penalty."""
-    penalty, outputs = 0.0, weights.shape[1]
-    for slot in range(len(weights)):
-        for k in range(outputs):
-            i, weight = slot * outputs + k, weights[slot, k]
-            slope = gradient[slot, k] - v[_CENTRE, i] * gradient[intercept, k]
-            v[_TRIAL, i] = weight
-            v[_TRIAL_GRADIENT, i] = (slope + v[_L2, i] * weight) * v[_SCALE, i]
-            penalty += 0.5 * v[_L2, i] * weight**2 + v[_L1, i] * abs(weight)
-    return penalty
-
-
-@inlined
-def _judge_trial(v: np.ndarray, n: np.ndarray, value: float, runaway: bool) -> float:
+def _judge_trial(p: _Problem) -> float:
     """Accept the trial and find a new direction, or shorten the step. Return the status."""
-    move = v[_MOVES + int(n[_PAIRS]) % _HISTORY]
-    if not n[_STARTED]:
-        n[_STARTED], n[_FIRST_VALUE] = 1, abs(value)
-    elif value <= n[_VALUE] - _ARMIJO * _dot(v[_DESCENT], move):
-        small = TOLERANCE * max(abs(value), _NEGLIGIBLE_LOSS * n[_FIRST_VALUE])
-        n[_QUIET] = n[_QUIET] + 1 if n[_VALUE] - value <= small else 0
-        n[_DRIFT] = max(0.5 * n[_DRIFT], math.sqrt(_dot(move, move)))
-        _remember_step(v, n)
-    else:
+    v, n = p.v, p.n
+    value, move = p.sums[0, 0], v[_MOVES + int(n[_PAIRS]) % _HISTORY]
+    for i in range(v.shape[1]):
+        weight = p.cells[i // p.shape.outputs, WEIGHT, i % p.shape.outputs]
+        value += 0.5 * v[_L2, i] * weight**2 + v[_L1, i] * abs(weight)
+    is_first = not n[_TOTAL]
+    if is_first:
+        n[_FIRST_VALUE], n[_TOTAL] = abs(value), p.sums[0, 1]
+    elif not value <= n[_VALUE] - _ARMIJO * max(_dot(v[_DESCENT], move), 0.0):
         n[_RETREATS] += 1
         n[_LENGTH] *= 0.25
-        hopeless = _dot(v[_DESCENT], move) <= 1e-3 * TOLERANCE * abs(n[_VALUE])
-        return _ending(n) if hopeless or n[_RETREATS] > _MOST_RETREATS else RUNNING
-    n[_VALUE], n[_RETREATS], n[_LENGTH] = value, 0, 1.0
+        hopeless = n[_LENGTH] * _dot(v[_DESCENT], v[_DIRECTION]) <= 1e-3 * TOLERANCE * abs(n[_VALUE])
+        return _ending(p) if hopeless or n[_RETREATS] > _MOST_RETREATS else RUNNING
+    _read_point(p, is_first)
+    if not is_first:
+        is_futile = n[_PAIRS] >= _FAIR_TRY and _ending(p) == UNBOUNDED
+        small = max(abs(value), _NEGLIGIBLE_LOSS * n[_FIRST_VALUE])
+        small *= UNBOUNDED_TOLERANCE if is_futile else TOLERANCE
+        n[_QUIET] = n[_QUIET] + 1 if n[_VALUE] - value <= small else 0
+        n[_STRIDE] = max(0.5 * n[_STRIDE], math.sqrt(_dot(move, move)))
+        _remember_step(v, n)
+    n[_VALUE], n[_RETREATS] = value, 0
     for i in range(v.shape[1]):
-        v[_POINT, i], v[_GRADIENT, i] = v[_TRIAL, i], v[_TRIAL_GRADIENT, i]
-    if runaway:
+        v[_SLOPE, i] = v[_TRIAL_SLOPE, i]
+    limit = _PRECISION_LIMIT if n[_PAIRS] < 3 * _FAIR_TRY else _PRECISION_LIMIT / 2
+    if p.shape.has_precision and p.sums[-1, 2] > limit:
         return UNBOUNDED
-    return RUNNING if n[_QUIET] < _PATIENCE and _find_direction(v, n) else _ending(n)
+    return RUNNING if n[_QUIET] < _PATIENCE and _find_direction(p) else _ending(p)
 
 
 @inlined
-def _ending(n: np.ndarray) -> float:
-    return UNBOUNDED if n[_QUIET] and n[_DRIFT] > _STILL_MOVING else DONE
+def _read_point(p: _Problem, is_first: bool) -> None:
+    """Store the weights, their gradient and their curvature. The first point sets the scaling."""
+    v, outputs = p.v, p.shape.outputs
+    for slot in range(len(p.cells)):
+        for k in range(outputs):
+            i, cell, total = slot * outputs + k, p.cells[slot, :, k], p.sums[k, 1]
+            share = cell[MASS] / total if total > 0 and -1 < p.intercept != slot else 0.0
+            centre, bulk = cell[MEAN] * share, cell[MASS] * cell[MEAN] ** 2
+            squares = cell[SPREAD] + bulk * (1 - share)
+            # A constant column says nothing that the intercept doesn't, and is left where it is.
+            if is_first and squares > 1e-24 * bulk:
+                v[_CENTRE, i], v[_SCALE, i] = centre, math.sqrt(total / (squares + v[_L2, i]))
+                v[_USUAL, i] = math.sqrt(total / cell[MASS])
+            slope = cell[GRADIENT] - v[_CENTRE, i] * p.cells[p.intercept, GRADIENT, k]
+            v[_POINT, i] = cell[WEIGHT]
+            v[_TRIAL_SLOPE, i] = (slope + v[_L2, i] * cell[WEIGHT]) * v[_SCALE, i]
+            v[_SHIFT, i] = (centre - v[_CENTRE, i]) * v[_SCALE, i]
+            v[_BEND, i] = (squares + v[_L2, i]) * v[_SCALE, i] ** 2
+            # l1 pulls with a fixed force, however flat the loss has become.
+            v[_BEND, i] += v[_L1, i] * v[_SCALE, i] * v[_USUAL, i] * (not p.shape.is_quadratic)
+
+
+@inlined
+def _is_pinned(v: np.ndarray, i: int) -> bool:
+    """Whether l1 holds this weight at 0."""
+    return v[_L1, i] > 0 and v[_POINT, i] == 0 and v[_DESCENT, i] == 0
+
+
+@inlined
+def _precondition(p: _Problem, vector: np.ndarray) -> None:
+    """Turn a gradient into the step that is Newton's for each centred feature on its own."""
+    v, outputs, total = p.v, p.shape.outputs, p.n[_TOTAL]
+    # Where the loss is flat, a long step could wake the examples that made it so.
+    damping = 0.0 if p.shape.is_quadratic else _DAMPING
+    least = max(damping * math.sqrt(_dot(v[_DESCENT], v[_DESCENT])), _FLAT * total)
+    for slot in range(len(p.cells)):
+        together = 0.0
+        for k in range(outputs):
+            i = slot * outputs + k
+            slope = vector[i] - v[_SHIFT, i] * vector[max(p.intercept, 0) * outputs + k]
+            v[_SPARE, i] = 0.0 if _is_pinned(v, i) else slope / max(v[_BEND, i], least)
+            together += slope / (total * outputs / 2)
+        if p.shape.has_shares and slot == p.intercept:
+            for i in range(slot * outputs, (slot + 1) * outputs):
+                v[_SPARE, i] += together
+    for k in range(outputs if p.intercept >= 0 else 0):
+        for i in range(k, len(vector), outputs):
+            v[_SPARE, p.intercept * outputs + k] -= v[_SHIFT, i] * v[_SPARE, i]
+
+
+@inlined
+def _ending(p: _Problem) -> float:
+    if p.shape.is_quadratic:  # Least squares always has a minimum.
+        return DONE
+    v, outputs = p.v, p.shape.outputs
+    is_penalised = _dot(v[_L1], v[_L1]) + _dot(v[_L2], v[_L2]) > 0
+    if p.n[_QUIET] and p.n[_STRIDE] > _STILL_MOVING and not is_penalised:
+        return UNBOUNDED  # Several weights may be leaving together.
+    for i in range(v.shape[1]):
+        if v[_SCALE, i] and not (v[_L1, i] or v[_L2, i]):
+            base = v[_SLOPE, max(p.intercept, 0) * outputs + i % outputs]
+            push = abs(v[_SLOPE, i] - v[_SHIFT, i] * base) * v[_USUAL, i]
+            if push >= _STILL_MOVING * v[_BEND, i] or v[_BEND, i] < _FLAT * p.n[_TOTAL]:
+                return UNBOUNDED
+    return DONE
 
 
 @inlined
 def _remember_step(v: np.ndarray, n: np.ndarray) -> None:
     newest = int(n[_PAIRS]) % _HISTORY
     for i in range(v.shape[1]):
-        v[_CHANGES + newest, i] = v[_TRIAL_GRADIENT, i] - v[_GRADIENT, i]
+        v[_CHANGES + newest, i] = v[_TRIAL_SLOPE, i] - v[_SLOPE, i]
     n[_CURVATURES + newest] = _dot(v[_MOVES + newest], v[_CHANGES + newest])
     if n[_CURVATURES + newest] > 0:
         n[_PAIRS] += 1
 
 
 @inlined
-def _find_direction(v: np.ndarray, n: np.ndarray) -> bool:
+def _find_direction(p: _Problem) -> bool:
     """The two-loop recursion (Nocedal and Wright, algorithm 7.4). False at a minimum."""
+    v, n = p.v, p.n
     descent, direction, pairs = v[_DESCENT], v[_DIRECTION], int(n[_PAIRS])
     for i in range(len(descent)):
-        slope, l1, weight = v[_GRADIENT, i], v[_L1, i] * v[_SCALE, i], v[_POINT, i]
+        slope, l1, weight = v[_SLOPE, i], v[_L1, i] * v[_SCALE, i], v[_POINT, i]
         pull = math.copysign(l1, weight) if weight else -math.copysign(min(l1, abs(slope)), slope)
         descent[i] = direction[i] = -(slope + pull)
-    size = math.sqrt(_dot(descent, descent))
-    if not size > 0:
+    if not _dot(descent, descent) > 0:
         return False
     oldest = max(pairs - _HISTORY + 1, 0)  # One place is kept free for the step being tried.
     for pair in range(pairs - 1, oldest - 1, -1):
@@ -187,10 +252,13 @@ def _find_direction(v: np.ndarray, n: np.ndarray) -> bool:
         n[_ALPHAS + at] = _dot(v[_MOVES + at], direction) / n[_CURVATURES + at]
         for i in range(len(direction)):
             direction[i] -= n[_ALPHAS + at] * v[_CHANGES + at, i]
-    at = (pairs - 1) % _HISTORY
-    scale = n[_CURVATURES + at] / _dot(v[_CHANGES + at], v[_CHANGES + at]) if pairs else 1 / size
+    scale, at = 1.0, (pairs - 1) % _HISTORY
+    if pairs:
+        _precondition(p, v[_CHANGES + at])
+        scale = n[_CURVATURES + at] / _dot(v[_CHANGES + at], v[_SPARE])
+    _precondition(p, direction)
     for i in range(len(direction)):
-        direction[i] *= scale
+        direction[i] = scale * v[_SPARE, i]
     for pair in range(oldest, pairs):
         at = pair % _HISTORY
         gap = n[_ALPHAS + at] - _dot(v[_CHANGES + at], direction) / n[_CURVATURES + at]
@@ -199,23 +267,27 @@ def _find_direction(v: np.ndarray, n: np.ndarray) -> bool:
     for i in range(len(direction)):
         if v[_L1, i] and v[_POINT, i] == 0 and direction[i] * descent[i] <= 0:
             direction[i] = 0.0
+    # Curvature holds only nearby, so the stride may grow but not leap.
+    reach = np.inf if p.shape.is_quadratic else max(4 * n[_STRIDE], 2.0)
+    n[_LENGTH] = min(reach / math.sqrt(_dot(direction, direction)), 1.0)
     return True
 
 
 @inlined
-def _move(v: np.ndarray, n: np.ndarray, weights: np.ndarray, intercept: int, onward: bool) -> None:
+def _move(p: _Problem, onward: bool) -> None:
     """Set the weights to the next trial, or back to the best point."""
-    move, outputs = v[_MOVES + int(n[_PAIRS]) % _HISTORY], weights.shape[1]
+    v, n, outputs = p.v, p.n, p.shape.outputs
+    move = v[_MOVES + int(n[_PAIRS]) % _HISTORY]
     for k in range(outputs):
         shift = 0.0
-        for slot in range(len(weights)):
+        for slot in range(len(p.cells)):
             i = slot * outputs + k
             move[i] = n[_LENGTH] * v[_DIRECTION, i] if onward else 0.0
             old = v[_POINT, i]
             new = old + move[i] * v[_SCALE, i]
             if v[_L1, i] and new * old < 0:  # Under l1 a weight stops at 0.
                 new, move[i] = 0.0, -old / v[_SCALE, i]
-            weights[slot, k] = new
+            p.cells[slot, WEIGHT, k] = new
             shift += v[_CENTRE, i] * (new - old)
-        if intercept >= 0:
-            weights[intercept, k] -= shift
+        if p.intercept >= 0:
+            p.cells[p.intercept, WEIGHT, k] -= shift
