@@ -16,6 +16,7 @@ import numpy as np
 
 from .arrays import INTERCEPT, WEIGHT
 from .compiling import inlined, kernel
+from .families import POSITIVE
 
 if TYPE_CHECKING:
     from .training import Training
@@ -30,7 +31,7 @@ TOLERANCE = 1e-11
 UNBOUNDED_TOLERANCE, _FAIR_TRY = 1e-6, 100
 """The same for a search that, after so many steps, is still on its way to infinity."""
 _PATIENCE, _HISTORY, _ARMIJO, _MOST_RETREATS, _DAMPING = 3, 16, 1e-4, 60, 0.1
-_NEGLIGIBLE_LOSS = 1e-6
+_NEGLIGIBLE_LOSS, _NEGLIGIBLE_SQUARES = 1e-6, 1e-16
 """Gains are measured against at least this share of the first loss, or 0 would never be reached."""
 _STILL_MOVING = 0.1
 """Scores that would move this much for no gain are on their way to infinity."""
@@ -44,7 +45,8 @@ crawls, half of it is."""
 _CENTRE, _SCALE, _USUAL, _L1, _L2, _SHIFT, _BEND, _POINT, _SLOPE, _TRIAL_SLOPE = range(10)
 _DESCENT, _DIRECTION, _SPARE, _MOVES = range(10, 14)
 _CHANGES = _MOVES + _HISTORY
-_VALUE, _FIRST_VALUE, _TOTAL, _LENGTH, _PAIRS, _QUIET, _RETREATS, _STRIDE, _ALPHAS = range(9)
+_VALUE, _NEGLIGIBLE, _TOTAL, _PEAK, _LENGTH, _PAIRS, _QUIET, _RETREATS, _STRIDE = range(9)
+_ENDING, _ALPHAS = 9, 10
 _CURVATURES = _ALPHAS + _HISTORY
 CELLS_PER_LANE = _CHANGES + _HISTORY
 
@@ -52,6 +54,8 @@ CELLS_PER_LANE = _CHANGES + _HISTORY
 class _Shape(NamedTuple):
     outputs: int
     is_quadratic: bool
+    has_minimum: bool  # Whatever the labels.
+    stays_negative: bool  # A score above 0 has no meaning.
     has_precision: bool  # The last output's score tells how concentrated the labels are.
     has_shares: bool  # Raising all outputs together changes only that.
 
@@ -69,8 +73,14 @@ class Search:
     def __init__(self, training: "Training") -> None:
         self._links, recipe = training.links, training.recipe
         family, outputs = recipe.family, recipe.outputs
-        traits = "log_likelihood" in family.metrics, family.label == "shares"
-        self._shape = _Shape(outputs, family.limit_is_relative, *traits)
+        self._shape = _Shape(
+            outputs,
+            is_quadratic=family.limit_is_relative,
+            has_minimum=family.limit_is_relative or family.domain is POSITIVE,
+            stays_negative=family.initial_intercept is not None,
+            has_precision="log_likelihood" in family.metrics,
+            has_shares=family.label == "shares",
+        )
         self._vectors = np.zeros((recipe.groups, CELLS_PER_LANE, len(training.cells) * outputs))
         self._numbers = np.zeros((len(training.tallies), recipe.groups, _CURVATURES + _HISTORY))
         penalised = np.repeat(training.features != INTERCEPT, outputs)
@@ -132,29 +142,33 @@ def _judge_trial(p: _Problem) -> float:
     for i in range(v.shape[1]):
         weight = p.cells[i // p.shape.outputs, WEIGHT, i % p.shape.outputs]
         value += 0.5 * v[_L2, i] * weight**2 + v[_L1, i] * abs(weight)
-    is_first = not n[_TOTAL]
+    is_first, peak = not n[_TOTAL], p.sums[-1, 2]
+    gains = value <= n[_VALUE] - _ARMIJO * max(_dot(v[_DESCENT], move), 0.0)
     if is_first:
-        n[_FIRST_VALUE], n[_TOTAL] = abs(value), p.sums[0, 1]
-    elif not value <= n[_VALUE] - _ARMIJO * max(_dot(v[_DESCENT], move), 0.0):
+        n[_TOTAL], n[_NEGLIGIBLE] = p.sums[0, 1], _NEGLIGIBLE_SQUARES * value
+        if not p.shape.is_quadratic:
+            n[_NEGLIGIBLE] = _NEGLIGIBLE_LOSS * min(abs(value), n[_TOTAL])
+    elif not gains or (p.shape.stays_negative and peak > 0 >= n[_PEAK]):
         n[_RETREATS] += 1
         n[_LENGTH] *= 0.25
-        hopeless = n[_LENGTH] * _dot(v[_DESCENT], v[_DIRECTION]) <= 1e-3 * TOLERANCE * abs(n[_VALUE])
-        return _ending(p) if hopeless or n[_RETREATS] > _MOST_RETREATS else RUNNING
+        at_stake = n[_LENGTH] * _dot(v[_DESCENT], v[_DIRECTION])
+        hopeless = at_stake <= 1e-3 * TOLERANCE * max(abs(n[_VALUE]), n[_NEGLIGIBLE])
+        return n[_ENDING] if hopeless or n[_RETREATS] > _MOST_RETREATS else RUNNING
     _read_point(p, is_first)
     if not is_first:
-        is_futile = n[_PAIRS] >= _FAIR_TRY and _ending(p) == UNBOUNDED
-        small = max(abs(value), _NEGLIGIBLE_LOSS * n[_FIRST_VALUE])
-        small *= UNBOUNDED_TOLERANCE if is_futile else TOLERANCE
+        is_futile = n[_PAIRS] >= _FAIR_TRY and n[_ENDING] == UNBOUNDED
+        small = max(abs(value), n[_NEGLIGIBLE]) * (UNBOUNDED_TOLERANCE if is_futile else TOLERANCE)
         n[_QUIET] = n[_QUIET] + 1 if n[_VALUE] - value <= small else 0
         n[_STRIDE] = max(0.5 * n[_STRIDE], math.sqrt(_dot(move, move)))
         _remember_step(v, n)
-    n[_VALUE], n[_RETREATS] = value, 0
     for i in range(v.shape[1]):
         v[_SLOPE, i] = v[_TRIAL_SLOPE, i]
-    limit = _PRECISION_LIMIT if n[_PAIRS] < 3 * _FAIR_TRY else _PRECISION_LIMIT / 2
-    if p.shape.has_precision and p.sums[-1, 2] > limit:
+    n[_VALUE], n[_PEAK], n[_RETREATS] = value, peak, 0
+    n[_ENDING] = DONE if p.shape.has_minimum or not _is_leaving(p) else UNBOUNDED
+    crawls = n[_PAIRS] >= 3 * _FAIR_TRY
+    if p.shape.has_precision and peak > _PRECISION_LIMIT / (1 + crawls):
         return UNBOUNDED
-    return RUNNING if n[_QUIET] < _PATIENCE and _find_direction(p) else _ending(p)
+    return RUNNING if n[_QUIET] < _PATIENCE and _find_direction(p) else n[_ENDING]
 
 
 @inlined
@@ -209,20 +223,19 @@ def _precondition(p: _Problem, vector: np.ndarray) -> None:
 
 
 @inlined
-def _ending(p: _Problem) -> float:
-    if p.shape.is_quadratic:  # Least squares always has a minimum.
-        return DONE
+def _is_leaving(p: _Problem) -> bool:
+    """Whether, supposing that there is nothing more to gain, some weight is bound for infinity."""
     v, outputs = p.v, p.shape.outputs
     is_penalised = _dot(v[_L1], v[_L1]) + _dot(v[_L2], v[_L2]) > 0
     if p.n[_QUIET] and p.n[_STRIDE] > _STILL_MOVING and not is_penalised:
-        return UNBOUNDED  # Several weights may be leaving together.
+        return True  # Several weights may be leaving together.
     for i in range(v.shape[1]):
         if v[_SCALE, i] and not (v[_L1, i] or v[_L2, i]):
             base = v[_SLOPE, max(p.intercept, 0) * outputs + i % outputs]
             push = abs(v[_SLOPE, i] - v[_SHIFT, i] * base) * v[_USUAL, i]
             if push >= _STILL_MOVING * v[_BEND, i] or v[_BEND, i] < _FLAT * p.n[_TOTAL]:
-                return UNBOUNDED
-    return DONE
+                return True
+    return False
 
 
 @inlined

@@ -1,13 +1,13 @@
 """``batch-gd`` without a rate finds the maximum-likelihood fit, or says that there is none."""
 
 import numpy as np
-import pyarrow as pa
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 import samples
 import statsmodels.api as sm
 from helpers import FLIGHTS, SHARED, needs_shared
-from samples import fit, predictions, weights_by_feature
+from samples import fit, predictions
 from scipy.optimize import linprog
 from sklearn import linear_model
 from statsmodels.othermod.betareg import BetaModel
@@ -68,6 +68,12 @@ def test_the_unit_of_the_label_does_not_matter(family, unit):
     assert scaled.metrics["train"]["targets_without_maximum"] == 0
 
 
+def test_labels_far_from_zero_are_fitted_as_closely():
+    columns = raw_columns("gaussian")[1]
+    moved = predictions(fit(columns | {"y": columns["y"] + 1.7e9}, BATCH), columns)
+    assert moved - 1.7e9 == pytest.approx(predictions(fit(columns, BATCH), columns), abs=1e-2)
+
+
 @pytest.mark.parametrize(("l1", "l2"), [(0, 20), (12, 0), (8, 5)])
 @pytest.mark.parametrize("family", ["gaussian", "bernoulli", "softmax"])
 def test_penalties_are_those_of_scikit_learn(family, l1, l2):
@@ -114,7 +120,7 @@ def test_the_separable_destinations_are_flagged_and_no_others():
     model = snowglm.train({"data": data, "learner": learner_of("bernoulli", epochs=300)})
     separable = {}
     for dest, rows in pq.read_table(data["train"]).to_pandas().groupby("dest"):
-        hot = [rows[name].to_numpy()[:, None] == rows[name].unique() for name in data["categorical"]]
+        hot = [pd.get_dummies(rows[name]) for name in data["categorical"]]
         design = np.hstack([rows[data["numeric"]], *hot])
         separable[dest] = is_separable(design, rows["late"].to_numpy(), "bernoulli")
     assert flags(model) == separable
@@ -180,8 +186,9 @@ def test_french_motor_claims():
         "label": "frequency",
         "weight": "Exposure",
         "numeric": ["BonusMalus", "log_density"],
-        "categorical": ["veh_age_bin", "driv_age_bin", "VehBrand", "VehPower", "VehGas", "Region"]
-        + ["Area"],
+        "categorical": [
+            *("veh_age_bin", "driv_age_bin", "VehBrand", "VehPower", "VehGas", "Region", "Area")
+        ],
     }
     model = snowglm.train({"data": data, "learner": learner_of("poisson")})
     assert model.metrics["test"]["deviance"] == pytest.approx(0.5942, abs=1e-4)

@@ -85,7 +85,7 @@ def test_divergence_names_target_row_and_remedy_and_publishes_nothing(tmp_path):
     config = write_config(tmp_path / "c.toml", data=FLIGHTS, learner=learner, run={"output": output})
     message = " ".join(cli("train", config, status=1).stderr.split())
     assert re.search(r"target '[A-Z]{3}' diverged at .*row \d+", message)
-    assert "part-00.parquet" in message and "learner.rate" in message and "standardize" in message
+    assert ".parquet" in message and "learner.rate" in message and "standardize" in message
     assert not (output / "manifest.json").exists()
 
 

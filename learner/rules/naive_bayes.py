@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 _COUNT, _HELD = 1, 2  # WEIGHT is ln c, and HELD is 1 where c > 0.
 _POSITIVES, _EXAMPLES = RULE_TALLY, RULE_TALLY + 1
 _NEVER_SEEN_SCORE = -1e300
+_LEAST_PRIOR = 1e-300
+"""Of a class that is declared and has no example yet, so that its logarithm is finite."""
 
 
 @inlined
@@ -57,7 +59,7 @@ def _log_frequencies(training: "Training") -> np.ndarray:
     counts, positives = training.cells[:, _COUNT], training.per_slot(_POSITIVES)
     shares = np.divide(counts, positives, out=np.ones_like(counts), where=counts > 0)
     priors = training.tallies[..., _POSITIVES] / training.tallies[..., _EXAMPLES]
-    shares[training.features == PRIOR] = priors
+    shares[training.features == PRIOR] = np.maximum(priors, _LEAST_PRIOR)
     return np.log(shares)
 
 
