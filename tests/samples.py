@@ -105,9 +105,13 @@ def fit(columns, learner, **data):
     """Train on a dict of columns. The label is ``y``, and by default the others are numeric."""
     train = pa.table(columns)
     roles = {"label": "y", **data}
-    named = {n for v in roles.values() for n in (v if isinstance(v, list) else [v]) if type(n) is str}
+    named = {
+        n for v in roles.values() for n in (v if isinstance(v, list) else [v]) if type(n) is str
+    }
     numeric = [name for name in train.column_names if name not in named]
-    return snowglm.train({"data": {"train": train, "numeric": numeric, **roles}, "learner": learner})
+    return snowglm.train(
+        {"data": {"train": train, "numeric": numeric, **roles}, "learner": learner}
+    )
 
 
 def predictions(model, data):

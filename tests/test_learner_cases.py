@@ -40,7 +40,12 @@ def learns_or_says_why(columns, learner):
 @pytest.mark.parametrize("learner", [*ON_LINE, BATCH], ids=str)
 @pytest.mark.parametrize(
     "x",
-    [1e6 + 1e5 * TAME, 1.7e9 + 1e6 * TAME, np.r_[TAME[:200], 5e19, TAME[201:]], np.r_[TAME[:-1], 5e19]],
+    [
+        1e6 + 1e5 * TAME,
+        1.7e9 + 1e6 * TAME,
+        np.r_[TAME[:200], 5e19, TAME[201:]],
+        np.r_[TAME[:-1], 5e19],
+    ],
     ids=["prices", "timestamps", "outlier", "last outlier"],
 )
 def test_an_unscaled_column(x, learner):
@@ -82,7 +87,9 @@ def test_a_legitimate_job_raises_no_alarm(columns, learner):
 
 def test_divergence_names_target_row_and_remedy_and_publishes_nothing(tmp_path):
     learner, output = {"rule": "gd", "rate": 0.01}, tmp_path / "run"
-    config = write_config(tmp_path / "c.toml", data=FLIGHTS, learner=learner, run={"output": output})
+    config = write_config(
+        tmp_path / "c.toml", data=FLIGHTS, learner=learner, run={"output": output}
+    )
     message = " ".join(cli("train", config, status=1).stderr.split())
     assert re.search(r"target '[A-Z]{3}' diverged at .*row \d+", message)
     assert ".parquet" in message and "learner.rate" in message and "standardize" in message
@@ -126,7 +133,9 @@ def test_dense_and_sparse_agree_and_penalties_spare_the_intercept(learner):
         assert weights == pytest.approx([150, slope], abs=0.3)
 
 
-@pytest.mark.parametrize("learner", [BATCH | {"family": "bernoulli"}, {"rule": "perceptron"}], ids=str)
+@pytest.mark.parametrize(
+    "learner", [BATCH | {"family": "bernoulli"}, {"rule": "perceptron"}], ids=str
+)
 def test_every_coding_of_yes_and_no_gives_the_same_model(learner):
     yes = TAME + NOISE > 0.5
     models = [fit({"x": TAME, "y": y}, learner) for y in (yes, yes * 1, yes * 1.0, 2 * yes - 1)]

@@ -44,7 +44,9 @@ def expected_metrics(family, y, h, w, precision):
     return values | {"deviance": sk.mean_tweedie_deviance(y, h, power=power, **weighted)}
 
 
-JOBS = [(f, r) for f, r, one_vs_all in samples.supported() if r == "batch-gd/search" and not one_vs_all]
+JOBS = [
+    (f, r) for f, r, one_vs_all in samples.supported() if r == "batch-gd/search" and not one_vs_all
+]
 
 
 @pytest.mark.parametrize(("family", "rule"), [*JOBS, ("bernoulli/activation", "perceptron")])
@@ -83,7 +85,9 @@ def test_one_vs_all():
     model = snowglm.train(job)
     ranked, w = model.predict(test, top=6), test["w"].to_numpy()
     classes, h = (ranked[name].to_numpy().reshape(-1, 6) for name in ("target", "prediction"))
-    true = np.array([np.isin(*row) for row in zip(classes, test["classes"].to_pylist(), strict=True)])
+    true = np.array(
+        [np.isin(*row) for row in zip(classes, test["classes"].to_pylist(), strict=True)]
+    )
     want = {f"precision_at_{k}": np.average(true[:, :k].mean(1), weights=w) for k in (1, 3, 5)}
     want["accuracy"] = want["precision_at_1"]
     want["log_loss"] = 6 * sk.log_loss(true.ravel(), h.ravel(), sample_weight=w.repeat(6))

@@ -42,7 +42,9 @@ def test_case(train):
     model = snowglm.train({"data": data, "learner": case})
 
     weights = {
-        (str(row["target"]), row["feature"] if row["key"] is None else str(row["key"])): row["weight"]
+        (str(row["target"]), row["feature"] if row["key"] is None else str(row["key"])): row[
+            "weight"
+        ]
         for row in model.weights.to_pylist()
         if row["feature"] not in ("(prior)", "(unlinked)")
     }
