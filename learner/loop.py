@@ -55,6 +55,7 @@ class Pass(NamedTuple):
     resting: np.ndarray  # [models]: those to pass over
     progress: np.ndarray  # [examples, lanes]: receives the scores before each update
     beliefs: Beliefs
+    hides_last: bool  # Whether those scores leave out the last entry, of strength 1.
 
 
 class Scratch(NamedTuple):
@@ -259,6 +260,9 @@ def training_loop(family: Family, rule: Rule, form: Form) -> Callable[..., None]
                         break
                     for lane in range(lanes):
                         call.progress[example, lane] = lesson.scores[lane]
+                        if call.hides_last:
+                            last = after.cells[s.slots[count - 1], WEIGHT, lane]
+                            call.progress[example, lane] -= last
                     is_new = False
                     linked = on_positive and count_sightings(model, lesson)
                     if call.starts_at_zero or not linked:

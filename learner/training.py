@@ -51,7 +51,9 @@ class Training:
     def recode(self, new_codes: np.ndarray) -> None:
         self.links = self.links._replace(features=new_codes[self.features])
 
-    def learn(self, examples: Examples, feature_count: int, is_first_pass: bool) -> np.ndarray:
+    def learn(
+        self, examples: Examples, feature_count: int, is_first_pass: bool, hides_last: bool = False
+    ) -> np.ndarray:
         """Learn a chunk. In the first pass, return each example's scores before its update."""
         recipe, before = self.recipe, self.links
         lengths = examples.spans[:, 1] - examples.spans[:, 0] + 1
@@ -79,7 +81,7 @@ class Training:
             *(is_first_pass, in_place, int(recipe.intercept), recipe.starts_at_zero),
             recipe.is_auto,
             *(recipe.standing, recipe.scaling, recipe.settings, recipe.outputs),
-            *(self.resting, progress, recipe.beliefs),
+            *(self.resting, progress, recipe.beliefs, hides_last),
         )
         loop = training_loop(recipe.family, recipe.rule, recipe.form)
         loop(examples, before, after, self.tallies, call, scratch)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..learner.arrays import Beliefs, Examples, Scaling
 from ..learner.auto import units
-from ..learner.auto.fitting import believing, fit
+from ..learner.auto.fitting import believing, go_through
 from ..learner.auto.samples import numeric_values, select
 from ..learner.auto.search import SEARCH_EXAMPLES
 from ..learner.auto.tuning import Evidence, Tuned, tune, with_epochs, with_targets
@@ -141,7 +141,8 @@ def _go_on(
     if job.config.retrain.half_life:
         shared.fade(job.share_kept)
     if evidence:
-        _, progress = fit(shared.recipe, with_targets(shared.recipe, evidence), own.epochs, shared)
+        sample = with_targets(shared.recipe, evidence)
+        progress = go_through(shared, sample, own.epochs, hides_last=True)
     return Tuned(own, shared, progress), vocabulary
 
 

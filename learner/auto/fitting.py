@@ -21,16 +21,22 @@ def cost_of(recipe: Recipe, examples: Examples) -> float:
     return recipe.lanes * float(32 + keyed * (2 + recipe.rule_planes) + 2 * recipe.covariance_size)
 
 
-def fit(
-    recipe: Recipe, examples: Examples, epochs: int = 1, training: Training | None = None
-) -> tuple[Training, np.ndarray]:
-    """Also return the progressive scores. The epochs share each example's weight."""
-    training = training or Training(recipe, len(examples.bounds) - 1)
+def fit(recipe: Recipe, examples: Examples, epochs: int = 1) -> tuple[Training, np.ndarray]:
+    """Also return the progressive scores."""
+    training = Training(recipe, len(examples.bounds) - 1)
+    return training, go_through(training, examples, epochs)
+
+
+def go_through(
+    training: Training, examples: Examples, epochs: int, hides_last: bool = False
+) -> np.ndarray:
+    """The epochs share each example's weight. Return the progressive scores."""
     examples = examples._replace(weights=examples.weights / epochs)
-    progress = training.learn(examples, recipe.beliefs.codes, True)
+    codes = training.recipe.beliefs.codes
+    progress = training.learn(examples, codes, True, hides_last)
     for _ in range(epochs - 1):
-        training.learn(examples, recipe.beliefs.codes, False)
-    return training, progress
+        training.learn(examples, codes, False)
+    return progress
 
 
 def offsets_by_lane(recipe: Recipe, examples: Examples) -> np.ndarray:

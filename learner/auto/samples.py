@@ -28,13 +28,12 @@ def places_in_model(examples: Examples) -> tuple[np.ndarray, np.ndarray]:
     return np.arange(len(firsts)) - firsts, np.repeat(sizes, sizes)
 
 
-def reshuffled(examples: Examples, copies: int) -> Examples:
-    """Each model so many times, the first in its own order and the others in fixed random ones."""
-    count, sizes = len(examples.rows), np.diff(examples.bounds)
+def reshuffled(examples: Examples, orders: int) -> np.ndarray:
+    """So many orders, end to end, that keep each model together. The first is the given one."""
+    sizes, count = np.diff(examples.bounds), len(examples.rows)
     models = np.repeat(np.arange(len(sizes)), sizes)
-    keys = np.random.PCG64(0).random_raw((copies - 1, count))
-    orders = [np.arange(count), *(np.lexsort((key, models)) for key in keys)]
-    return select(examples, np.concatenate(orders), np.tile(sizes, copies))
+    keys = np.random.PCG64(0).random_raw((orders - 1, count))
+    return np.concatenate([np.arange(count), *(np.lexsort((key, models)) for key in keys)])
 
 
 def numeric_values(examples: Examples, columns: int) -> np.ndarray:

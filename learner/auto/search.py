@@ -1,74 +1,91 @@
 """Choosing the prior variances, by how well each choice predicts examples not yet learned."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from .. import metrics
 from ..arrays import RULE_TALLY, WEIGHT, Examples, Scaling
+from ..compiling import kernel
+from ..families import CURVATURE, SLOPE, Family
 from ..recipe import Recipe
-from .fitting import as_one_model, believing, cost_of, fit
-from .samples import places_in_model, reshuffled
+from .fitting import as_one_model, believing, cost_of, fit, offsets_by_lane
+from .samples import places_in_model, reshuffled, select
 
 SEARCH_EXAMPLES = 1 << 15
-_FEWEST_EXAMPLES = 1 << 10
+_FEWEST_EXAMPLES, _MOST_ORDERS = 1 << 10, 8
 _TRIAL_BUDGET = 1 << 24
-_MOST_COPIES = 8
 _STRIDES, _LONGEST_WALK = (8.0, 8.0, 2.0), 6
-_EVIDENCE = 0.25
-"""A change must save this share of one example's loss, so that nothing drifts on noise alone."""
-_NULL_PASSES, _VAGUE = 6, 1e4
+_CLEAR_GAIN = 0.25
+"""A step must save this share of one example's loss, so that nothing drifts on noise alone."""
+_VAGUE = 1e4
+_HOPELESS = 1e300
+
+Variances = tuple[float, ...]
 
 
 def search_size(recipe: Recipe, examples: Examples) -> int:
-    """How many such examples one trial of the search can afford."""
-    return int(
-        np.clip(_TRIAL_BUDGET / cost_of(recipe, examples), _FEWEST_EXAMPLES, SEARCH_EXAMPLES)
-    )
+    """How many such examples one trial can afford."""
+    affordable = _TRIAL_BUDGET / cost_of(recipe, examples)
+    return int(np.clip(affordable, _FEWEST_EXAMPLES, SEARCH_EXAMPLES))
 
 
-def null_model(recipe: Recipe, examples: Examples) -> tuple[np.ndarray, float]:
-    """Fit an intercept alone. Return it [outputs], and the variance that one example leaves."""
+class Null(NamedTuple):
+    """The model that has an intercept alone."""
+
+    intercept: np.ndarray  # [outputs]
+    unit: float
+    """The variance that one example leaves it with."""
+    tails: float
+    """Pearson's statistic over the deviance: by how much a few labels outweigh the others."""
+
+
+def null_model(recipe: Recipe, examples: Examples) -> Null:
     examples = as_one_model(examples)._replace(spans=np.zeros_like(examples.spans))
-    recipe = replace(
-        recipe, intercept=True, centred=True, scaling=Scaling(np.zeros(0), np.zeros(0))
-    )
+    bare = Scaling(np.zeros(0), np.zeros(0))
+    recipe = replace(recipe, intercept=True, centred=True, scaling=bare, links_on_positive=False)
     origins, unit = np.zeros((1, recipe.outputs)), 1 / examples.weights.mean()
     labels_vary = (examples.labels != examples.labels[0]).any()
     means = slice(1 if recipe.family.outputs else None)
-    for attempt in range(_NULL_PASSES):
-        # Vague at first, to get near from any distance, and then steady, to get it right.
-        variances = np.full(4, unit * (_VAGUE if attempt < _NULL_PASSES // 2 else 1))
+    # Vague at first, to get near from any distance, and then steady, to get it right.
+    for vagueness in _VAGUE, _VAGUE, _VAGUE, 1, 1, 1:
+        variances = np.full(4, unit * vagueness)
         training, _ = fit(believing(recipe, variances=variances, origins=origins), examples)
         origins = training.cells[0, WEIGHT].reshape(-1, recipe.outputs).mean(0, keepdims=True)
-        if labels_vary:
-            unit = (len(examples.rows) + 1) / np.mean(1 / training.tallies[0, means, RULE_TALLY])
-    return origins[0], float(unit)
+        left = training.tallies[0, means, RULE_TALLY]
+        if labels_vary and left.all():
+            unit = (len(examples.rows) + 1) / np.mean(1 / left)
+    tails = 1.0
+    if labels_vary and "log_likelihood" not in recipe.family.metrics:  # Those have no deviance.
+        scores = offsets_by_lane(recipe, examples) + np.tile(origins, recipe.groups)
+        loss, pearson = _misfits(recipe, examples, scores).sum(axis=1)
+        tails = max(pearson / (2 * loss), 1.0) if 0 < loss < _HOPELESS else 1.0
+    return Null(origins[0], float(unit), tails)
 
 
-def tuned(recipe: Recipe, examples: Examples, kinds: Sequence[int]) -> Recipe:
+def tuned(
+    recipe: Recipe,
+    examples: Examples,
+    null: Null,
+    kinds: Sequence[int],
+    only_up: Collection[int] = (),
+) -> Recipe:
     """Walk each of these kinds of variance up or down, for as long as the loss clearly falls."""
-    count = len(examples.rows)
-    # Few examples are tried in several orders, since one order judges only its last ones.
-    copies = int(np.clip(search_size(recipe, examples) // count, 1, _MOST_COPIES))
-    examples = reshuffled(examples, copies)
-    # The trained model is what matters, and its late predictions say most about it.
-    earlier, size = places_in_model(examples)
-    judged = as_one_model(examples)._replace(weights=examples.weights * ((earlier + 1) / size) ** 2)
+    losses_under = functools.cache(_judge(recipe, examples))
 
-    @functools.cache
-    def loss_of(variances: tuple[float, ...]) -> float:
-        _, scores = fit(believing(recipe, variances=np.array(variances)), examples)
-        sums, thresholds = np.zeros((1, recipe.groups, metrics.FIELDS)), np.zeros(recipe.groups)
-        metrics.add_examples(sums, recipe.family, judged, scores, thresholds, recipe.one_vs_all)
-        return float(np.nan_to_num(sums[0, :, metrics.LOSS].sum(), nan=np.inf))
+    def is_better(step: Variances, start: Variances) -> bool:
+        # The vaguer prior must win without its luckiest example, or one huge label would decide.
+        gains = losses_under(min(step, start)) - losses_under(max(step, start))
+        gain = gains.sum() - max(gains.max(), 0.0)
+        noise = null.tails * abs(losses_under(start).mean())
+        return (gain if step > start else -gain) > _CLEAR_GAIN * noise
 
-    def walk(start: tuple[float, ...], kind: int, stride: float) -> tuple[float, ...]:
+    def walk(start: Variances, kind: int, stride: float) -> Variances:
         for _ in range(_LONGEST_WALK):
             step = (*start[:kind], start[kind] * stride, *start[kind + 1 :])
-            if not loss_of(step) < loss_of(start) - _EVIDENCE * abs(loss_of(start)) / count:
+            if not is_better(step, start):
                 break
             start = step
         return start
@@ -77,5 +94,53 @@ def tuned(recipe: Recipe, examples: Examples, kinds: Sequence[int]) -> Recipe:
     for stride in _STRIDES:
         for kind in kinds:
             higher = walk(best, kind, stride)
-            best = higher if higher != best else walk(best, kind, 1 / stride)
+            best = higher if higher != best or kind in only_up else walk(best, kind, 1 / stride)
     return believing(recipe, variances=np.array(best))
+
+
+def _judge(recipe: Recipe, examples: Examples) -> Callable[[Variances], np.ndarray]:
+    """Return what gives each example's progressive loss under some variances."""
+    # The trained model is what matters, and its late predictions say most about it. So that
+    # every example comes late now and then, few examples are learned in several orders.
+    count = len(examples.rows)
+    orders = int(np.clip(search_size(recipe, examples) // count, 1, _MOST_ORDERS))
+    order = reshuffled(examples, orders)
+    trial = select(examples, order, np.tile(np.diff(examples.bounds), orders))
+    earlier, size = places_in_model(trial)
+    judged = trial._replace(weights=trial.weights * ((earlier + 1) / size) ** 2)
+
+    def losses_under(variances: Variances) -> np.ndarray:
+        _, scores = fit(believing(recipe, variances=np.array(variances)), trial)
+        return np.bincount(order, _misfits(recipe, judged, scores)[0], count)
+
+    return losses_under
+
+
+def _misfits(recipe: Recipe, examples: Examples, scores: np.ndarray) -> np.ndarray:
+    """[2, examples]: each one's weighted loss, and its term of Pearson's statistic."""
+    misfits, room = np.zeros((2, len(scores))), np.empty((recipe.outputs, 3))
+    _misfit_loop(recipe.family)(scores, examples.labels, examples.weights, room, misfits)
+    return np.fmin(misfits, _HOPELESS)
+
+
+@functools.cache
+def _misfit_loop(family: Family) -> Callable[..., None]:
+    assess = family.assess
+
+    def measure(
+        scores: np.ndarray,
+        labels: np.ndarray,
+        weights: np.ndarray,
+        fit: np.ndarray,
+        out: np.ndarray,
+    ) -> None:
+        outputs = len(fit)
+        for example, weight in enumerate(weights):
+            for group in range(scores.shape[1] // outputs if weight > 0 else 0):
+                score = scores[example, group * outputs : (group + 1) * outputs]
+                out[0, example] += weight * assess(score, labels[example, group:], fit)
+                for k in range(outputs):
+                    if fit[k, CURVATURE] > 0:
+                        out[1, example] += weight * fit[k, SLOPE] ** 2 / fit[k, CURVATURE]
+
+    return kernel(measure, family.name)

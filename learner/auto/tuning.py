@@ -9,9 +9,9 @@ from ..arrays import WEIGHT, Examples
 from ..recipe import Recipe
 from ..rules.auto import HUBS, OF_INTERCEPT, OF_KEYED, OF_NUMERIC, OF_TARGET
 from ..training import Training
-from .fitting import believing, cost_of, fit, offset_by
+from .fitting import believing, cost_of, fit, go_through, offset_by
 from .samples import select, with_feature
-from .search import null_model, search_size, tuned
+from .search import Null, null_model, search_size, tuned
 
 _FEW_EXAMPLES, _EPOCHS_FOR_FEW = 1 << 17, 4
 _BUDGET = 1 << 31
@@ -42,24 +42,25 @@ class Tuned(NamedTuple):
 
 
 def tune(recipe: Recipe, evidence: Evidence, pool: bool) -> Tuned:
-    recipe, search_factor = _first_guess(with_epochs(recipe, evidence), evidence.sample)
+    null = _null_model(recipe, evidence.sample)
+    recipe = _first_guess(with_epochs(recipe, evidence), null)
     if evidence.by_target is None:
         examples = evidence.examples * _fan_out(recipe, evidence)
-        return Tuned(_one_model(recipe, evidence.sample, examples, search_factor, _kinds(recipe)))
+        return Tuned(_one_model(recipe, evidence.sample, examples, null, _kinds(recipe)))
 
     # A target's covariance should not take more room than its examples.
     hubs = int(np.clip(evidence.examples // evidence.targets, _FEWEST_HUBS, HUBS))
     own = believing(recipe, hubs=hubs)
     if not pool:
-        return Tuned(tuned(own, evidence.by_target, _kinds(own)))
+        return Tuned(tuned(own, evidence.by_target, null, _kinds(own), [OF_INTERCEPT]))
 
     sample, kinds = with_targets(recipe, evidence), [OF_TARGET, *_kinds(recipe)]
-    shared_recipe = _one_model(recipe, sample, len(sample.rows), search_factor, kinds)
-    shared, progress = fit(shared_recipe, sample, recipe.epochs)
+    shared = Training(_one_model(recipe, sample, len(sample.rows), null, kinds), 1)
+    progress = go_through(shared, sample, recipe.epochs, hides_last=True)
     del sample
     beliefs = own.beliefs
     own = believing(own, origins=np.zeros_like(beliefs.origins), variances=beliefs.variances / 16)
-    own = tuned(own, offset_by(evidence.by_target, shared), _kinds(own))
+    own = tuned(own, offset_by(evidence.by_target, shared), null, _kinds(own))
     if recipe.epochs > 1:
         _refit(shared, own, evidence)
     return Tuned(own, shared, progress)
@@ -93,29 +94,39 @@ def _kinds(recipe: Recipe) -> list[int]:
     return [OF_NUMERIC] * numeric + [OF_KEYED] + [OF_INTERCEPT] * recipe.intercept
 
 
-def _first_guess(recipe: Recipe, sample: Examples) -> tuple[Recipe, int]:
-    """Start from the null model. Also return by what factor rare events enlarge the search."""
-    for factor in 1, _RARE_EVENT_FACTOR:
-        some = select(sample, slice(factor * search_size(recipe, sample)))
-        intercept, unit = null_model(recipe, some)
-        is_enough = len(some.rows) >= _ENOUGH_INFORMATION * unit and some.labels.any()
-        if is_enough or len(some.rows) == len(sample.rows):
-            break
+def _null_model(recipe: Recipe, sample: Examples) -> Null:
+    """Fit it to more examples where events are rare."""
+    size = search_size(recipe, sample)
+    null = null_model(recipe, select(sample, slice(size)))
+    if size < len(sample.rows) and (_is_rare(null, size) or not sample.labels[:size].any()):
+        return null_model(recipe, select(sample, slice(size * _RARE_EVENT_FACTOR)))
+    return null
+
+
+def _is_rare(null: Null, examples: int) -> bool:
+    return examples < _ENOUGH_INFORMATION * null.unit
+
+
+def _first_guess(recipe: Recipe, null: Null) -> Recipe:
     origins = recipe.beliefs.origins.copy()
-    origins[: recipe.intercept] = intercept
-    variances = np.full(4, unit / 16)
-    variances[[OF_INTERCEPT, OF_NUMERIC]] = unit, unit / 4
-    return believing(recipe, origins=origins, variances=variances), factor
+    origins[: recipe.intercept] = null.intercept
+    variances = np.full(4, null.unit / null.tails / 16)
+    variances[[OF_INTERCEPT, OF_NUMERIC]] *= 16, 4
+    return believing(recipe, origins=origins, variances=variances)
 
 
 def _one_model(
-    recipe: Recipe, sample: Examples, examples: float, search_factor: int, kinds: list[int]
+    recipe: Recipe, sample: Examples, examples: float, null: Null, kinds: list[int]
 ) -> Recipe:
     """Tune one model for so many examples, with as much of the covariance as is affordable."""
 
     def tuned_from(first: int, recipe: Recipe) -> Recipe:
-        size = search_factor * search_size(recipe, sample)
-        return tuned(recipe, select(sample, slice(first, first + size)), kinds)
+        size = search_size(recipe, sample)
+        size *= _RARE_EVENT_FACTOR if _is_rare(null, size) else 1
+        # The intercept starts from these very examples, which would seem a reason to fix it.
+        return tuned(
+            recipe, select(sample, slice(first, first + size)), null, kinds, [OF_INTERCEPT]
+        )
 
     wide = believing(recipe, hubs=_MOST_HUBS)
     affordable = int(_BUDGET / cost_of(wide, sample))
