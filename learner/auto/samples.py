@@ -28,12 +28,13 @@ def places_in_model(examples: Examples) -> tuple[np.ndarray, np.ndarray]:
     return np.arange(len(firsts)) - firsts, np.repeat(sizes, sizes)
 
 
-def reshuffled(examples: Examples, orders: int) -> np.ndarray:
-    """So many orders, end to end, that keep each model together. The first is the given one."""
+def reshuffled(examples: Examples, orders: int) -> Examples:
+    """Each model so many times: first in its own order, and then in fixed random ones."""
     sizes, count = np.diff(examples.bounds), len(examples.rows)
     models = np.repeat(np.arange(len(sizes)), sizes)
     keys = np.random.PCG64(0).random_raw((orders - 1, count))
-    return np.concatenate([np.arange(count), *(np.lexsort((key, models)) for key in keys)])
+    chosen = np.concatenate([np.arange(count), *(np.lexsort((key, models)) for key in keys)])
+    return select(examples, chosen, np.tile(sizes, orders))
 
 
 def numeric_values(examples: Examples, columns: int) -> np.ndarray:

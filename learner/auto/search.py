@@ -12,14 +12,14 @@ from ..compiling import kernel
 from ..families import CURVATURE, SLOPE, Family
 from ..recipe import Recipe
 from .fitting import as_one_model, believing, cost_of, fit, offsets_by_lane
-from .samples import places_in_model, reshuffled, select
+from .samples import places_in_model, reshuffled
 
 SEARCH_EXAMPLES = 1 << 15
 _FEWEST_EXAMPLES, _MOST_ORDERS = 1 << 10, 8
 _TRIAL_BUDGET = 1 << 24
 _STRIDES, _LONGEST_WALK = (8.0, 8.0, 2.0), 6
 _CLEAR_GAIN = 0.25
-"""A step must save this share of one example's loss, so that nothing drifts on noise alone."""
+"""A step must save this share of one example's loss, and more where the tails are heavy."""
 _VAGUE = 1e4
 _HOPELESS = 1e300
 
@@ -60,7 +60,7 @@ def null_model(recipe: Recipe, examples: Examples) -> Null:
     tails = 1.0
     if labels_vary and "log_likelihood" not in recipe.family.metrics:  # Those have no deviance.
         scores = offsets_by_lane(recipe, examples) + np.tile(origins, recipe.groups)
-        loss, pearson = _misfits(recipe, examples, scores).sum(axis=1)
+        loss, pearson = _misfits(recipe, examples, scores)
         tails = max(pearson / (2 * loss), 1.0) if 0 < loss < _HOPELESS else 1.0
     return Null(origins[0], float(unit), tails)
 
@@ -73,19 +73,13 @@ def tuned(
     only_up: Collection[int] = (),
 ) -> Recipe:
     """Walk each of these kinds of variance up or down, for as long as the loss clearly falls."""
-    losses_under = functools.cache(_judge(recipe, examples))
-
-    def is_better(step: Variances, start: Variances) -> bool:
-        # The vaguer prior must win without its luckiest example, or one huge label would decide.
-        gains = losses_under(min(step, start)) - losses_under(max(step, start))
-        gain = gains.sum() - max(gains.max(), 0.0)
-        noise = null.tails * abs(losses_under(start).mean())
-        return (gain if step > start else -gain) > _CLEAR_GAIN * noise
+    loss_under = functools.cache(_judge(recipe, examples))
+    margin = _CLEAR_GAIN * null.tails / len(examples.rows)
 
     def walk(start: Variances, kind: int, stride: float) -> Variances:
         for _ in range(_LONGEST_WALK):
             step = (*start[:kind], start[kind] * stride, *start[kind + 1 :])
-            if not is_better(step, start):
+            if not loss_under(step) < loss_under(start) - margin * abs(loss_under(start)):
                 break
             start = step
         return start
@@ -98,27 +92,25 @@ def tuned(
     return believing(recipe, variances=np.array(best))
 
 
-def _judge(recipe: Recipe, examples: Examples) -> Callable[[Variances], np.ndarray]:
-    """Return what gives each example's progressive loss under some variances."""
+def _judge(recipe: Recipe, examples: Examples) -> Callable[[Variances], float]:
+    """Return what gives the progressive loss under some variances."""
     # The trained model is what matters, and its late predictions say most about it. So that
     # every example comes late now and then, few examples are learned in several orders.
-    count = len(examples.rows)
-    orders = int(np.clip(search_size(recipe, examples) // count, 1, _MOST_ORDERS))
-    order = reshuffled(examples, orders)
-    trial = select(examples, order, np.tile(np.diff(examples.bounds), orders))
+    orders = int(np.clip(search_size(recipe, examples) // len(examples.rows), 1, _MOST_ORDERS))
+    trial = reshuffled(examples, orders)
     earlier, size = places_in_model(trial)
     judged = trial._replace(weights=trial.weights * ((earlier + 1) / size) ** 2)
 
-    def losses_under(variances: Variances) -> np.ndarray:
+    def loss_under(variances: Variances) -> float:
         _, scores = fit(believing(recipe, variances=np.array(variances)), trial)
-        return np.bincount(order, _misfits(recipe, judged, scores)[0], count)
+        return _misfits(recipe, judged, scores)[0]
 
-    return losses_under
+    return loss_under
 
 
 def _misfits(recipe: Recipe, examples: Examples, scores: np.ndarray) -> np.ndarray:
-    """[2, examples]: each one's weighted loss, and its term of Pearson's statistic."""
-    misfits, room = np.zeros((2, len(scores))), np.empty((recipe.outputs, 3))
+    """The total loss, and Pearson's statistic."""
+    misfits, room = np.zeros(2), np.empty((recipe.outputs, 3))
     _misfit_loop(recipe.family)(scores, examples.labels, examples.weights, room, misfits)
     return np.fmin(misfits, _HOPELESS)
 
@@ -138,9 +130,9 @@ def _misfit_loop(family: Family) -> Callable[..., None]:
         for example, weight in enumerate(weights):
             for group in range(scores.shape[1] // outputs if weight > 0 else 0):
                 score = scores[example, group * outputs : (group + 1) * outputs]
-                out[0, example] += weight * assess(score, labels[example, group:], fit)
+                out[0] += weight * assess(score, labels[example, group:], fit)
                 for k in range(outputs):
                     if fit[k, CURVATURE] > 0:
-                        out[1, example] += weight * fit[k, SLOPE] ** 2 / fit[k, CURVATURE]
+                        out[1] += weight * fit[k, SLOPE] ** 2 / fit[k, CURVATURE]
 
     return kernel(measure, family.name)
