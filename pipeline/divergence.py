@@ -54,7 +54,7 @@ def _what_happened(job: Job, setting: int, tally: np.ndarray) -> str:
     remedies = [f"lower learner.rate (now {learner.rate:g})"] if learner.rate else []
     if job.config.data.numeric and not learner.standardize:
         remedies.append("set learner.standardize = true")
-    remedy = ", ".join([*remedies, 'or use rule = "auto"']).capitalize()
+    remedy = ", or ".join([*remedies, 'use rule = "auto"']).capitalize()
     if tally[COLLAPSED] and tally[OUT_OF_REACH]:
         remedy = f"{remedy}. And {NEGATIVE_LABELS}"
     return f"diverged{place}: {symptom}. {remedy}"

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .config import SPLITS, Config
+from .curves import write_curves
 from .divergence import NEGATIVE_LABELS
 from .files import Entry, Files
 from .fitting import scaling_of
@@ -66,6 +67,7 @@ def stage_run(job: Job, command: str, identity: str, **more: Any) -> Files:
     metrics = {split: overall_metrics(job, split) for split in job.shards}
     files.write(METRICS, json_bytes(metrics))
     files.write_table(TARGET_METRICS, target_metrics(job))
+    write_curves(files, job)
     types = {"target": survey.target_type, "key": survey.key_type}
     if survey.outputs is not None:
         types["output"] = survey.outputs.type

@@ -189,8 +189,6 @@ def lane_groups(config: Config, learners: Sequence[Learner]) -> list[list[int]]:
         rest = learner.model_dump_json(exclude=set(SETTING.names or ()))
         alone = is_one_vs_all(config) or not rule_of(learner).shares_passes
         groups.setdefault(str(index) if alone else rule_of(learner).name + rest, []).append(index)
-    return [
-        group[at : at + _MOST_LANES]
-        for group in groups.values()
-        for at in range(0, len(group), _MOST_LANES)
-    ]
+    # Picking a setting for each target needs them all in one pass.
+    most = len(learners) if config.search.per_target else _MOST_LANES
+    return [group[at : at + most] for group in groups.values() for at in range(0, len(group), most)]

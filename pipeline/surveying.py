@@ -19,6 +19,7 @@ from .names import INTEGER, TEXT
 from .opening import Unit, read_blocks
 from .partitions import cut_targets
 from .recipes import family_of
+from .text_order import checked_order
 from .vocabulary import Vocabulary, unify
 
 _TALLIES_KEPT = 2
@@ -133,7 +134,7 @@ def _conclude(job: Job, results: list[Findings]) -> Job:
         target_type=target_type,
         key_type=_name_type(job, "key", "categorical", "sparse"),
         outputs=_outputs(job, train),
-        order_names=train.tally("order")[0].sort(),
+        order_names=checked_order(train.tally("order")[0], data.order_by),
         examples=examples,
         counts={split: findings.counts for split, findings in splits.items()},
         largest_weight={split: findings.largest_weight for split, findings in splits.items()},

@@ -52,7 +52,7 @@ def tune(recipe: Recipe, evidence: Evidence, pool: bool) -> Tuned:
     hubs = int(np.clip(evidence.examples // evidence.targets, _FEWEST_HUBS, HUBS))
     own = believing(recipe, hubs=hubs)
     if not pool:
-        return Tuned(tuned(own, evidence.by_target, null, _kinds(own), [OF_INTERCEPT]))
+        return Tuned(tuned(own, evidence.by_target, null, _kinds(own)))
 
     sample, kinds = with_targets(recipe, evidence), [OF_TARGET, *_kinds(recipe)]
     shared = Training(_one_model(recipe, sample, len(sample.rows), null, kinds), 1)
@@ -123,10 +123,9 @@ def _one_model(
     def tuned_from(first: int, recipe: Recipe) -> Recipe:
         size = search_size(recipe, sample)
         size *= _RARE_EVENT_FACTOR if _is_rare(null, size) else 1
-        # The intercept starts from these very examples, which would seem a reason to fix it.
-        return tuned(
-            recipe, select(sample, slice(first, first + size)), null, kinds, [OF_INTERCEPT]
-        )
+        # A lone intercept starts from these very examples, which would seem a reason to fix it.
+        only_up = [] if recipe.one_vs_all else [OF_INTERCEPT]
+        return tuned(recipe, select(sample, slice(first, first + size)), null, kinds, only_up)
 
     wide = believing(recipe, hubs=_MOST_HUBS)
     affordable = int(_BUDGET / cost_of(wide, sample))
