@@ -4,10 +4,11 @@ import json
 import math
 import random
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from .config import Config, with_values
 from .errors import SnowglmError
+from .files import Entry
 from .recipes import family_of, is_one_vs_all, resolve
 from .results import Metrics
 
@@ -16,22 +17,28 @@ _CHANGE_THE_LOSS = ("learner.family", "data.label", "data.weight")
 _CHANGE_THE_ROWS = ("data.train", "data.validation", "data.test", "data.target", "data.target_ids")
 
 
+@dataclass(frozen=True)
+class Verdict:
+    status: Literal["ok", "diverged", "invalid"]
+    reason: str | None = None
+    metrics: dict[str, Metrics] = field(default_factory=dict)
+    loss: float | None = None
+    """What it is ranked by."""
+    files: list[Entry] = field(default_factory=list)
+    """Of its run folder, if all are kept."""
+
+
 @dataclass
 class Setting:
     number: int
     values: dict[str, Any]
-    config: Config | None = None
-    status: str = "ok"
-    reason: str | None = None
-    metrics: dict[str, Metrics] = field(default_factory=dict)
-    loss: float | None = None
-
-    def fail(self, status: str, reason: object) -> None:
-        self.status, self.reason = status, str(reason)
+    config: Config
+    verdict: Verdict | None = None
+    """None until it has been tried."""
 
 
 def settings_of(config: Config) -> list[Setting]:
-    """The grid, or a sample of it. Settings that can't work are marked, with the reason."""
+    """The grid, or a sample of it. Settings that can't work come last, with their verdict."""
     _check_keys(config)
     size, wanted = math.prod(map(len, config.sweep.values())), config.search.samples
     if min(size, wanted or size) > MOST_SETTINGS or size >= 2**63:
@@ -40,18 +47,22 @@ def settings_of(config: Config) -> list[Setting]:
             "search.samples tries a sample"
         )
     points = random.Random(config.search.seed).sample(range(size), min(size, wanted or size))
-    settings = [Setting(n, _point(config.sweep, at)) for n, at in enumerate(sorted(points))]
-    for setting in settings:
+    valid: list[Setting] = []
+    invalid = []
+    for values in (_point(config.sweep, at) for at in sorted(points)):
         try:
-            setting.config = resolve(with_values(config, setting.values))
+            valid.append(Setting(len(valid), values, resolve(with_values(config, values))))
         except SnowglmError as error:
-            setting.fail("invalid", error)
-    configs = [setting.config for setting in settings if setting.config]
-    if not configs:
-        raise SnowglmError(f"no setting of the sweep is valid. The first: {settings[0].reason}")
-    if len({family_of(c.learner).metrics[0] for c in configs if not is_one_vs_all(c)}) > 1:
+            invalid.append((values, Verdict("invalid", str(error))))
+    if not valid:
+        raise SnowglmError(f"no setting of the sweep is valid. The first: {invalid[0][1].reason}")
+    losses = {family_of(setting.config.learner).metrics[0] for setting in valid}
+    if len(losses) > 1 and not is_one_vs_all(config):
         raise SnowglmError("learner.rule can't be swept over rules that have different losses")
-    return settings
+    return valid + [
+        Setting(number, values, config, verdict)
+        for number, (values, verdict) in enumerate(invalid, len(valid))
+    ]
 
 
 def _check_keys(config: Config) -> None:
@@ -80,6 +91,5 @@ def _point(grid: dict[str, list[Any]], index: int) -> dict[str, Any]:
 
 def data_key(setting: Setting) -> str:
     """Settings with the same key share one reading and routing of the data."""
-    assert setting.config
     swept = {key: value for key, value in setting.values.items() if key.startswith("data.")}
     return json.dumps([swept, family_of(setting.config.learner).domain.description], default=str)
