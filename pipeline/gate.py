@@ -1,5 +1,7 @@
 """The retraining gate: whether a candidate is fit to replace the version in service."""
 
+import logging
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,45 +18,47 @@ from .run_folder import Run
 from .runners import Runner
 
 _DECIDE_THE_LOSS = ("learner.family", "data.label", "data.weight", "data.target")
-Before = dict[str, dict[str, Any]]
 
 
-def score_in_service(job: Job, runner: Runner, serving: Run) -> Before | None:
-    """How the version in service does on the new and the test data."""
-    shards = {"new_data": job.shards["train"]} | {
-        s: some for s, some in job.shards.items() if s == "test"
-    }
-    if job.model is None:  # A rebuild, which may have changed what there is to compare.
-        now, before = model_settings(job.config), model_settings(serving.config)
-        if any(now.get(key) != before.get(key) for key in _DECIDE_THE_LOSS) or "test" not in shards:
-            return None
-        del shards["new_data"]
-    config = serving.config.model_copy(update={"run": job.config.run})
-    scoring = Job(
-        config, "evaluate", shards, job.scratch / "before", job.scratch / "before", serving
-    )
+def score_in_service(job: Job, runner: Runner, serving: Run) -> Job | None:
+    """Score the version in service on a job's new and test data, where that makes sense."""
+    shards = {"new_data": job.shards["train"]} if job.model else {}
+    if "test" in job.shards:
+        shards["test"] = job.shards["test"]
+    now, before = model_settings(job.config), model_settings(serving.config)
+    if not shards or any(now.get(key) != before.get(key) for key in _DECIDE_THE_LOSS):
+        return None
+    data = serving.config.data.model_copy(update={"format": job.config.data.format})
+    config = serving.config.model_copy(update={"data": data, "run": job.config.run})
+    folder = job.scratch / "in-service"
     try:
-        scored = runner.run(EVALUATE, scoring)
+        scored = runner.run(EVALUATE, Job(config, "evaluate", shards, folder, folder, serving))
     except SnowglmError:
         if job.model:
             raise
-        return None  # The rebuild is for data that the old version can't read.
-    return {split: overall_metrics(scored, split) for split in shards}
+        return None  # A rebuild may be for data that the old version can't read.
+    # The examples must make room for training.
+    return replace(scored, routes={}, reading=replace(scored.reading, arena=None))
 
 
-def judge(job: Job, before: Before | None, serving: Run | None) -> dict[str, Any]:
-    metric = leading_metric(job)
-    gate = {"before": before, "metric": metric, "in_service": None, "candidate": None}
-    if before and serving and metric in before.get("test", {}):
-        # On the examples that both can score.
-        both = np.arange(len(job.survey.targets)) < job.survey.known
-        if serving.shared and job.config.learner.pool:
-            both[:] = True
-        elif job.config.data.target and not serving.shared:
-            both = names.lookup(job.survey.targets, serving.targets) >= 0
-        gate["in_service"] = before["test"][metric]
-        gate["candidate"] = overall_metrics(job, "test", among=both)[metric]
-    return gate | {"margin": job.config.retrain.margin, "passed": passes(gate, job.config)}
+def judge(candidate: Job, in_service: Job | None) -> dict[str, Any]:
+    """The manifest's record of the gate."""
+    metric, config = leading_metric(candidate), candidate.config
+    gate: dict[str, Any] = {"before": None, "metric": metric, "in_service": None, "candidate": None}
+    if in_service:
+        gate["before"] = {split: overall_metrics(in_service, split) for split in in_service.shards}
+        if metric in gate["before"].get("test", {}):
+            pairs = {"in_service": (in_service, candidate), "candidate": (candidate, in_service)}
+            for role, (job, rival) in pairs.items():
+                gate[role] = overall_metrics(job, "test", among=_scored_by(rival, job))[metric]
+    return gate | {"margin": config.retrain.margin, "passed": passes(gate, config)}
+
+
+def _scored_by(rival: Job, job: Job) -> np.ndarray | None:
+    """Which of a job's targets its rival can score too. None is all."""
+    if rival.config.data.target is None or rival.config.learner.pool:
+        return None
+    return names.lookup(job.survey.targets, rival.survey.targets[: rival.survey.known]) >= 0
 
 
 def passes(gate: dict[str, Any], config: Config) -> bool:
@@ -63,3 +67,11 @@ def passes(gate: dict[str, Any], config: Config) -> bool:
         return old is None
     worsening = old - new if gate["metric"] in HIGHER_IS_BETTER else new - old
     return worsening <= config.retrain.margin * abs(old)
+
+
+def warn_if_ungated(gate: dict[str, Any], config: Config) -> None:
+    if config.data.test is not None and gate["in_service"] is None:
+        logging.getLogger("snowglm").warning(
+            "The gate is open: the version in service has no comparable %s on data.test",
+            gate["metric"],
+        )

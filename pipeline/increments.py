@@ -10,7 +10,7 @@ from .errors import SnowglmError
 from .job import Job, Step
 from .manifests import model_settings, stage_run
 from .recipes import resolve
-from .retrain import _MAY_CHANGE
+from .retrain import MAY_CHANGE
 from .run_folder import Run
 from .runners import start_runner
 from .surveying import SURVEY, Findings
@@ -42,7 +42,7 @@ def learn(config: Config, start: Run | None = None, classes: int = 0) -> Run:
 
 def _refuse_changed_settings(config: Config, start: Run) -> None:
     now, before = model_settings(config), model_settings(start.config)
-    for key in sorted((now.keys() | before.keys()) - {*_MAY_CHANGE, "data.weight"}):
+    for key in sorted((now.keys() | before.keys()) - {*MAY_CHANGE, "data.weight"}):
         if now.get(key) != before.get(key):
             raise SnowglmError(
                 f"{key} has changed from {before.get(key)!r} to {now.get(key)!r}, and what was "

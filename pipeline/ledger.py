@@ -2,154 +2,166 @@
 
 import itertools
 import logging
-import os
 import posixpath
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import xxhash
 
+from .config import Config
 from .errors import SnowglmError
-from .formats import FORMATS
-from .pieces import DamagedShard, check_whole, shard_format
+from .settling import unfinished
 from .shards import Shard
 from .storage import Location
+from .workspace import digest
 
 REBUILD = "`snowglm retrain --rebuild` trains afresh on the shards that are there now"
-_ABANDONED_SECONDS = 3600
-"""A shard that stays unfinished for this long is not being written: it is damaged."""
+
+
+class Consumed(TypedDict):
+    """An entry of a version's ledger."""
+
+    path: str
+    content: str
+    rows: int
+    compacted: NotRequired[bool]
+    """Whether later entries hold the same rows, in its place."""
 
 
 class Sighting(TypedDict):
     path: str
     size: int
     modified: int
+    xxh3: str
     content: str
 
 
-class Consumed(TypedDict):
-    path: str
-    content: str
-    rows: int
+class Look(TypedDict):
+    """What a call saw of the inputs, whichever version was in service."""
+
+    seen: list[Sighting]
+    """Spares hashing the files again, and tells where the ones that have gone were last."""
+    deleted: list[str]
+    """Contents that went without being compacted."""
 
 
 @dataclass(frozen=True)
 class Arrivals:
     """The shards that are there now, compared with a ledger."""
 
-    new: list[tuple[Shard, str]]
-    """With their contents' hashes. Of identical ones, just the first."""
-    vanished: list[Consumed]
-    """Consumed shards that were there at the last look, and lay beside the new ones."""
-    sightings: list[Sighting]
+    new: dict[str, Shard]
+    """By content. Of identical ones, just the first."""
+    waiting: list[str]
+    """Those that are still being written."""
+    gone: list[Consumed]
+    """Consumed shards that are missing, and not yet known as deleted or compacted."""
+    displaced: list[Consumed]
+    """Those of them that lay beside the new ones."""
+    look: Look
+
+    def look_after(self, compacted: list[Consumed]) -> Look:
+        """Compaction is for the ledger to record, so that a rollback undoes it."""
+        if self.waiting:  # A compaction may be under way.
+            return self.look
+        deleted = _contents(self.gone) - _contents(compacted)
+        return Look(
+            seen=[seen for seen in self.look["seen"] if seen["content"] not in deleted],
+            deleted=sorted(deleted.union(self.look["deleted"])),
+        )
 
 
 def find_arrivals(
-    shards: list[Shard],
-    ledger: list[Consumed],
-    last_look: list[Sighting],
-    is_ready: Callable[[Shard], bool],
+    shards: list[Shard], ledger: list[Consumed], last: Look, config: Config
 ) -> Arrivals:
-    hashes = {(seen["path"], seen["size"], seen["modified"]): seen["content"] for seen in last_look}
-    consumed = {entry["content"]: entry for entry in ledger}
-    consumed_paths = {entry["path"] for entry in ledger}
+    learned = [entry for entry in ledger if entry["rows"]]  # An empty shard may come and go.
+    taken_paths = {entry["path"] for entry in learned}
+    hashes = {(seen["path"], seen["size"], seen["modified"]): seen["xxh3"] for seen in last["seen"]}
+    strangers = [s for s in shards if s.identity() not in hashes and s.name not in taken_paths]
+    waiting = unfinished(strangers, config)
+    whole = [shard for shard in shards if shard.name not in waiting]
+    now = [_sight(shard, hashes.get(shard.identity()), config) for shard in whole]
+
+    present, consumed = _contents(now), _contents(ledger)
+    explained = present.union(last["deleted"])
+    gone = [e for e in learned if e["content"] not in explained and not e.get("compacted")]
+    missing = _contents(gone)
+    last_seen = [seen for seen in last["seen"] if seen["content"] in missing]
+    taken_paths.update(seen["path"] for seen in last_seen)
+
     new: dict[str, Shard] = {}
-    sightings, waiting = [], set()
-    for shard in shards:
-        content = hashes.get(shard.identity())
-        if content not in consumed and shard.name not in consumed_paths and not is_ready(shard):
-            waiting.add(shard.name)
-            continue
-        content = content or _hash(shard)
-        sightings.append(
-            Sighting(path=shard.name, size=shard.size, modified=shard.modified, content=content)
-        )
-        if content not in consumed:
-            if shard.name in consumed_paths:
-                raise SnowglmError(f"{shard.name} has changed since it was learned from. {REBUILD}")
-            new.setdefault(content, shard)
-    gone = {seen["content"] for seen in last_look} - {seen["content"] for seen in sightings}
-    if waiting:  # A compaction may be under way, so what has gone must not be forgotten yet.
-        sightings += [seen for seen in last_look if seen["content"] in gone]
-    folders = {posixpath.dirname(shard.name) for shard in new.values()}
-    places = {seen["content"]: posixpath.dirname(seen["path"]) for seen in last_look}
-    vanished = [
-        e for e in ledger if e["content"] in gone and _is_near(places[e["content"]], folders)
-    ]
-    return Arrivals([(shard, content) for content, shard in new.items()], vanished, sightings)
+    for shard, seen in zip(whole, now, strict=True):
+        if seen["content"] not in consumed:
+            if shard.name in taken_paths:
+                raise SnowglmError(
+                    f"{shard.name} has changed since it was learned from. {REBUILD}. If all its "
+                    "rows are new, give it a name of its own"
+                )
+            new.setdefault(seen["content"], shard)
+
+    before = _folders([*learned, *last["seen"]])
+    # A folder that has moved is known by the shards that moved with it.
+    moves = {before[c]: folder for c, folder in _folders(now).items() if c in before}
+    busy = {posixpath.dirname(shard.name) for shard in new.values()}
+    near = {
+        folder
+        for folder in {before[content] for content in missing}
+        if _is_near(folder, busy) or _is_near(moves.get(folder, folder), busy)
+    }
+    displaced = [entry for entry in gone if before[entry["content"]] in near]
+    look = Look(seen=now + last_seen, deleted=[c for c in last["deleted"] if c not in present])
+    return Arrivals(new, sorted(waiting), gone, displaced, look)
 
 
-def _is_near(folder: str, folders: Iterable[str]) -> bool:
+def _contents(shards: Sequence[Consumed | Sighting]) -> set[str]:
+    return {shard["content"] for shard in shards}
+
+
+def _folders(shards: Sequence[Consumed | Sighting]) -> dict[str, str]:
+    return {shard["content"]: posixpath.dirname(shard["path"]) for shard in shards}
+
+
+def _is_near(folder: str, others: set[str]) -> bool:
     """Compaction writes into the same folder, or gathers folders into one above or below."""
-    return any(f"{folder}/".startswith(f"{at}/") or at.startswith(f"{folder}/") for at in folders)
+    return any(f"{folder}/".startswith(f"{at}/") or at.startswith(f"{folder}/") for at in others)
+
+
+def _sight(shard: Shard, xxh3: str | None, config: Config) -> Sighting:
+    """The same bytes are other rows in another ``key=value`` folder, if the config reads that."""
+    xxh3 = xxh3 or _hash(shard)
+    values = sorted(pair for pair in shard.path_values.items() if pair[0] in config.data.columns)
+    content = digest([xxh3, values]) if values else xxh3
+    return Sighting(
+        path=shard.name, size=shard.size, modified=shard.modified, xxh3=xxh3, content=content
+    )
 
 
 def _hash(shard: Shard) -> str:
     assert isinstance(shard.source, Location)
-    digest = xxhash.xxh3_128()
+    hasher = xxhash.xxh3_128()
     with shard.source.open() as file:
         while block := file.read_buffer(1 << 22):
-            digest.update(block)
-    return digest.hexdigest()
+            hasher.update(block)
+    return hasher.hexdigest()
 
 
-def compacted_among(rows: list[int], vanished: list[Consumed]) -> range:
-    """Which of the unknown shards, with these numbers of rows, hold the vanished ones' rows."""
-    wanted, ends = sum(entry["rows"] for entry in vanished), [0, *itertools.accumulate(rows)]
-    if ends[-1] <= wanted:
-        return range(len(rows))
-    stops = {end: index for index, end in enumerate(ends)}
-    runs = [
-        range(start, stops[end + wanted]) for start, end in enumerate(ends) if end + wanted in stops
-    ]
-    if len(runs) != 1:
-        raise SnowglmError(
-            f"the unknown shards have {ends[-1]:,} rows and the vanished ones had {wanted:,}, so "
-            f"it is not clear which are new. Move the new ones away for one call, or {REBUILD}"
-        )
-    return runs[0]
-
-
-def is_finished(shard: Shard, declared_format: str | None, settle_seconds: float) -> bool:
-    """Whether whoever writes a shard is done with it. If not, say so."""
-    assert isinstance(shard.source, Location)
-    kind, age = shard_format(shard.name, declared_format), time.time() - shard.modified / 1e9
-    if age > _ABANDONED_SECONDS:
-        return True
-    try:
-        has_footer = check_whole(shard, kind)
-        finished = has_footer or _has_settled(shard, min(settle_seconds - age, settle_seconds))
-        if finished and kind in FORMATS and not shard.name.endswith(".gz"):
-            with shard.source.open() as file:
-                finished = shard.size > 0 and file.read_at(1, shard.size - 1) in b"\r\n"
-    except DamagedShard:
-        finished = False
-    if not finished:
-        logging.getLogger("snowglm").warning(
-            "%s looks unfinished, and is left for later", shard.name
-        )
-    return finished
-
-
-def _has_settled(shard: Shard, wait: float) -> bool:
-    """Text has no end mark. It must not be growing, nor open for writing on this machine."""
-    import psutil
-
-    assert isinstance(shard.source, Location)
-    time.sleep(max(wait, 0))
-    if has_changed(shard):
-        return False
-    processes = psutil.process_iter(["open_files"]) if shard.source.is_local else ()
-    files = (file for process in processes for file in process.info["open_files"] or ())
-    return not any(
-        f.path == os.path.realpath(shard.name) and getattr(f, "mode", "") != "r" for f in files
-    )
-
-
-def has_changed(shard: Shard) -> bool:
-    assert isinstance(shard.source, Location)
-    info = shard.source.info()
-    tick = 1 if shard.source.is_local else 10**9  # Object stores list finer times than they tell.
-    return info.size != shard.size or abs((info.mtime_ns or 0) - shard.modified) >= tick
+def with_compaction(
+    ledger: list[Consumed], vanished: list[Consumed], unknown: list[Consumed]
+) -> list[Consumed]:
+    """The ledger, with those of the unknown shards that hold the vanished ones' rows."""
+    wanted = sum(entry["rows"] for entry in vanished)
+    ends = [0, *itertools.accumulate(entry["rows"] for entry in unknown)]
+    counts = f"the unknown shards have {ends[-1]:,} rows, and the vanished ones had {wanted:,}"
+    if ends[-1] < wanted:
+        logging.getLogger("snowglm").warning("Nothing is learned, because %s", counts)
+    elif ends[-1] > wanted:
+        cut = {end: index for index, end in enumerate(ends)}
+        runs = [unknown[at : cut[end + wanted]] for end, at in cut.items() if end + wanted in cut]
+        if len(runs) != 1:
+            raise SnowglmError(
+                f"{counts}, so it is not clear which are new. Move the new ones away for one "
+                f"call, or {REBUILD}"
+            )
+        unknown = runs[0]
+    replaced = _contents(vanished)
+    return [e | {"compacted": True} if e["content"] in replaced else e for e in ledger] + unknown

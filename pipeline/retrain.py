@@ -1,41 +1,36 @@
 """The retrain command: learn the new shards, from the version in service, and gate the result."""
 
 import logging
-from dataclasses import replace
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, get_args
 
 from ..learner.rules.batch import MAXIMUM_LIKELIHOOD
 from .config import Config
 from .errors import SnowglmError
-from .gate import judge, passes, score_in_service
+from .gate import judge, passes, score_in_service, warn_if_ungated
 from .job import Job
-from .ledger import (
-    REBUILD,
-    Arrivals,
-    Consumed,
-    compacted_among,
-    find_arrivals,
-    has_changed,
-    is_finished,
-)
+from .ledger import REBUILD, Arrivals, Consumed, find_arrivals, with_compaction
 from .manifests import fingerprint, model_settings, stage_run
 from .opening import OPEN
 from .outputs import output_of
 from .recipes import resolve, rule_of
 from .run_folder import Run
 from .runners import Runner, start_runner
-from .shards import Shard, as_list, in_file_order, is_path, list_files, source_exists
+from .settling import has_changed
+from .shards import Shard, as_list, in_file_order, is_path, list_files, source_exists, would_be_read
 from .storage import Location
 from .train import LEARN, PREPARE, input_shards, training_job
-from .versions import Versions
+from .versions import Versions, is_intact
 from .workspace import owning, refuse_other_files, workspace
 
-Accept = Literal["compacted", "new"] | None
+Accept = Literal["compacted", "new"]
 
-_MAY_CHANGE = {
-    *(f"learner.{key}" for key in ("rate", "decay", "l1", "l2", "epochs", "shuffle", "seed")),
+MAY_CHANGE = {
+    *(f"learner.{key}" for key in ("rate", "decay", "demotion", "l1", "l2", "epochs")),
+    *(f"learner.{key}" for key in ("margin_positive", "margin_negative", "shuffle", "seed")),
     *("learner.calibration", "data.order_by", "data.format"),
 }
+"""These say how to take the next steps, and not what the state means."""
 
 
 class Retraining(NamedTuple):
@@ -45,37 +40,44 @@ class Retraining(NamedTuple):
     run: Run
 
 
-def retrain(config: Config, rebuild: bool = False, accept: Accept = None) -> Retraining:
+def retrain(config: Config, rebuild: bool = False, accept: Accept | None = None) -> Retraining:
     config = resolve(config)
-    _check(config)
+    _check(config, accept)
     versions = Versions(output_of(config))
     with owning(versions.location) as confirm_lock:
         versions.refuse_other_content()
-        serving = versions.run(name) if (name := versions.in_service) else None
+        parent = versions.in_service
+        serving = versions.run(parent) if parent else None
         start = None if rebuild else serving
         if start:
             _refuse_changed_settings(config, start)
-        arrivals = _look(config, versions, start)
+        ledger = start.manifest["version"]["ledger"] if start else []
+        arrivals = find_arrivals(_list_inputs(config, ledger), ledger, versions.last_look, config)
+        compacted = _compacted(arrivals, accept)
         if arrivals.new:
-            name = _candidate(config, versions, serving, start, arrivals, accept)
-        elif name is None or start is None:
-            raise SnowglmError("data.train has no finished shard to train a first version on")
-        run = versions.run(name)
-        is_rejected = bool(arrivals.new) and not passes(run.manifest["version"]["gate"], config)
+            lesson = _Lesson(config, start, ledger, arrivals.new, compacted)
+            name = lesson.version(versions, parent, serving)
+        elif parent and start:
+            name = parent
+        else:
+            raise SnowglmError("data.train has no finished shard to train on")
+
+        result = Retraining("nothing new", name, versions.run(name))
         confirm_lock()
-        if not is_rejected:
-            if arrivals.new:
+        if name != parent:
+            if passed := passes(result.run.manifest["version"]["gate"], config):
                 versions.serve(name)
-            versions.remember(arrivals.sightings)
+            result = result._replace(status="promoted" if passed else "rejected")
+        versions.remember(arrivals.look_after(compacted))
         if config.retrain.keep:
             versions.keep_only(config.retrain.keep, name)
-    return Retraining(
-        "rejected" if is_rejected else "promoted" if arrivals.new else "nothing new", name, run
-    )
+    return result
 
 
-def _check(config: Config) -> None:
+def _check(config: Config, accept: Accept | None) -> None:
     learner, rule = config.learner, rule_of(config.learner)
+    if accept not in (None, *get_args(Accept)):
+        raise SnowglmError(f'accept is "compacted" or "new", not {accept!r}')
     if not all(map(is_path, as_list(config.data.train))):
         raise SnowglmError("retrain keeps a ledger of files, so data.train must be paths")
     if rule is MAXIMUM_LIKELIHOOD:
@@ -83,7 +85,7 @@ def _check(config: Config) -> None:
             "batch-gd without a rate fits just the rows that it is given, so retraining would "
             "forget all earlier ones: use `snowglm train`, or an on-line rule"
         )
-    accumulates = learner.decay or learner.average or "decay" not in rule.keys
+    accumulates = learner.decay or learner.average or (rule.fade and "rate" not in rule.keys)
     if config.retrain.half_life and not accumulates:
         raise SnowglmError(
             f"retrain.half_life has nothing to fade: at a constant rate, {learner.rule} already "
@@ -93,95 +95,107 @@ def _check(config: Config) -> None:
 
 def _refuse_changed_settings(config: Config, start: Run) -> None:
     now, before = model_settings(config), model_settings(start.config)
-    for key in sorted(now.keys() | before.keys()):
-        if now.get(key) != before.get(key) and key not in _MAY_CHANGE:
+    for key in sorted((now.keys() | before.keys()) - MAY_CHANGE, key=_causes_first):
+        if now.get(key) != before.get(key):
             raise SnowglmError(
                 f"{key} has changed from {before.get(key)!r} to {now.get(key)!r}, and the state "
                 f"of the version in service doesn't fit that. {REBUILD}"
             )
 
 
-def _look(config: Config, versions: Versions, start: Run | None) -> Arrivals:
-    sources = as_list(config.data.train)
-    for source in sources:
-        if not source_exists(source):
-            raise SnowglmError(f"data.train: {Location.of(source)} does not exist")
-    shards = in_file_order([shard for source in sources for shard in list_files(source)])
-    ledger = start.manifest["version"]["ledger"] if start else []
-
-    def is_ready(shard: Shard) -> bool:
-        return is_finished(shard, config.data.format, config.retrain.settle_seconds)
-
-    return find_arrivals(shards, ledger, versions.last_look, is_ready)
+def _causes_first(key: str) -> tuple[bool, str]:
+    """Another rule brings other defaults, which the user has never heard of."""
+    return key != "learner.rule", key
 
 
-def _candidate(
-    config: Config,
-    versions: Versions,
-    serving: Run | None,
-    start: Run | None,
-    arrivals: Arrivals,
-    accept: Accept,
-) -> str:
-    """Build the next version, unless the very same one is there. Return its name."""
-    if arrivals.vanished and accept is None:
-        raise SnowglmError(
-            f"{arrivals.vanished[0]['path']} was learned from and has vanished, while "
-            f"{arrivals.new[0][0].name} has appeared, which looks like compaction. If it is, "
-            "--accept-compaction records the same rows without learning them twice. If the new "
-            "shards have new rows, --accept-new learns them"
+def _list_inputs(config: Config, ledger: list[Consumed]) -> list[Shard]:
+    sources, paths = as_list(config.data.train), [entry["path"] for entry in ledger]
+    for source in (Location.of(source) for source in sources if not source_exists(source)):
+        # A consumed file may go, and in an object store its folder goes with the last one.
+        emptied = not source.is_local and any(
+            would_be_read(source.at(path.removeprefix(source.scheme)), source) for path in paths
         )
-    held_out, compacts = (
-        input_shards(config, ("validation", "test")),
-        accept == "compacted" and bool(arrivals.vanished),
-    )
-    basis = [run and run.manifest["fingerprint"] for run in (serving, start)]
-    contents = [content for _, content in arrivals.new]
-    identity = fingerprint(config, held_out, basis, contents, compacts, config.retrain.half_life)
-    manifests = versions.manifests()
-    for name, manifest in manifests.items():
-        if manifest["fingerprint"] == identity:
-            logging.getLogger("snowglm").info(
-                "Version %s was built from the same data already", name
-            )
+        if not (emptied or str(source) in paths):
+            raise SnowglmError(f"data.train: {source} does not exist")
+    return in_file_order([shard for source in sources for shard in list_files(source)])
+
+
+def _compacted(arrivals: Arrivals, accept: Accept | None) -> list[Consumed]:
+    """The consumed shards whose rows are, on the user's word, among the new ones."""
+    if arrivals.displaced and accept is None:
+        raise SnowglmError(
+            f"{arrivals.displaced[0]['path']} was learned from and has vanished, while "
+            f"{next(iter(arrivals.new.values())).name} has appeared, which looks like compaction. "
+            "If it is, --accept-compaction records the same rows without learning them twice. If "
+            "the new shards have new rows, --accept-new learns them"
+        )
+    if accept != "compacted" or not arrivals.new:
+        return []
+    if not arrivals.gone:
+        logging.getLogger("snowglm").warning(
+            "No consumed shard has vanished since the last call, so the unknown ones count as new"
+        )
+    elif arrivals.waiting:
+        raise SnowglmError(f"the compaction may not be over: {arrivals.waiting[0]} is unfinished")
+    return arrivals.displaced or arrivals.gone
+
+
+@dataclass(frozen=True)
+class _Lesson:
+    """What a candidate starts from, and what it is to learn."""
+
+    config: Config
+    start: Run | None
+    ledger: list[Consumed]
+    new: dict[str, Shard]
+    compacted: list[Consumed]
+
+    def version(self, versions: Versions, parent: str | None, serving: Run | None) -> str:
+        """Build the next version, unless the very same one is there. Return its name."""
+        config, held_out = self.config, input_shards(self.config, ("validation", "test"))
+        basis = self.start and (self.start.manifest["fingerprint"], config.retrain.half_life)
+        lesson = fingerprint(config, {}, basis, list(self.new), self.compacted)
+        is_repeat = serving and serving.manifest["version"]["lesson"] == lesson
+        if parent and serving and is_repeat and is_intact(serving):  # The same rebuild again.
+            return parent
+        rival = serving and serving.manifest["fingerprint"]
+        identity = fingerprint(config, held_out, lesson, rival)
+        if name := versions.built_as(identity, parent):
+            logging.getLogger("snowglm").info("Version %s was built from this data already", name)
             return name
 
-    name = f"{max(map(int, manifests), default=0) + 1:06}"
-    folder = versions.location / name
-    with (
-        workspace(folder, identity, config.run.scratch) as space,
-        start_runner(config.run) as runner,
-    ):
-        refuse_other_files(folder, [])
-        job = training_job(
-            config, {"train": [shard for shard, _ in arrivals.new], **held_out}, space, model=start
-        )
-        job, added = _without_compacted(job, runner, arrivals) if compacts else (job, [])
-        before = score_in_service(job, runner, serving) if serving else None
-        job = runner.run([*PREPARE, *LEARN], job)
-        for shard in filter(has_changed, job.shards["train"]):
-            raise SnowglmError(
-                f"{shard.name} changed while it was being learned: nothing was published"
-            )
-        hashes = {shard.name: content for shard, content in arrivals.new}
-        learned = zip(job.shards["train"], job.reading.shard_rows["train"], strict=True)
-        added += [Consumed(path=s.name, content=hashes[s.name], rows=rows) for s, rows in learned]
-        version = {
-            "parent": versions.in_service,
-            "rebuilt": start is None,
-            "gate": judge(job, before, serving),
-            "ledger": (start.manifest["version"]["ledger"] if start else []) + added,
-        }
-        space.publish(stage_run(job, "retrain", identity, version=version).entries, None)
-    return name
+        name = versions.next_name()
+        with (
+            workspace(versions.location / name, identity, config.run.scratch) as space,
+            start_runner(config.run) as runner,
+        ):
+            refuse_other_files(space.output, [])
+            shards = {"train": list(self.new.values()), **held_out}
+            job = training_job(config, shards, space, model=self.start)
+            job, ledger = self._without_compacted(job, runner)
+            scored = score_in_service(job, runner, serving) if serving else None
+            job = runner.run([*PREPARE, *LEARN], job)
+            for shard in filter(has_changed, self.new.values()):
+                raise SnowglmError(f"{shard.name} changed while it was read: nothing was published")
+            gate = judge(job, scored)
+            if serving:
+                warn_if_ungated(gate, config)
+            origin = {"parent": parent, "rebuilt": self.start is None, "lesson": lesson}
+            version = {**origin, "gate": gate, "ledger": ledger + self._entries(job)}
+            space.publish(stage_run(job, "retrain", identity, version=version).entries, None)
+        return name
 
+    def _without_compacted(self, job: Job, runner: Runner) -> tuple[Job, list[Consumed]]:
+        """Move the shards that only repeat consumed rows from the job to the ledger."""
+        if not self.compacted:
+            return job, self.ledger
+        unknown = self._entries(runner.run([OPEN], job))
+        ledger = with_compaction(self.ledger, self.compacted, unknown)
+        consumed = {entry["content"] for entry in ledger}
+        rest = [shard for content, shard in self.new.items() if content not in consumed]
+        return replace(job, shards=job.shards | {"train": rest}), ledger
 
-def _without_compacted(job: Job, runner: Runner, arrivals: Arrivals) -> tuple[Job, list[Consumed]]:
-    rows = runner.run([OPEN], job).reading.shard_rows["train"]
-    compacted = compacted_among(rows, arrivals.vanished)
-    entries = [
-        Consumed(path=arrivals.new[at][0].name, content=arrivals.new[at][1], rows=rows[at])
-        for at in compacted
-    ]
-    new = [shard for at, (shard, _) in enumerate(arrivals.new) if at not in compacted]
-    return replace(job, shards=job.shards | {"train": new}), entries
+    def _entries(self, opened: Job) -> list[Consumed]:
+        contents = {shard.name: content for content, shard in self.new.items()}
+        shards = zip(opened.shards["train"], opened.reading.shard_rows["train"], strict=True)
+        return [Consumed(path=s.name, content=contents[s.name], rows=rows) for s, rows in shards]
