@@ -29,7 +29,8 @@ _CACHED_BYTES = 1 << 19
 
 def checked(estimator: BaseEstimator, X: Any, reset: bool) -> Any:
     """Return an Arrow table for a data frame, and otherwise an array or a CSR matrix."""
-    if not (hasattr(X, "columns") and hasattr(X, "__arrow_c_stream__")):
+    is_frame = hasattr(X, "columns") and hasattr(X, "__arrow_c_stream__")
+    if not is_frame or hasattr(getattr(X, "sparse", None), "to_coo"):
         # The pipeline looks at each value anyway, and names the place of an infinite one.
         kinds = [np.float64, np.float32, np.int64, np.int32, np.uint64, np.uint8, np.bool_]
         options = {"accept_sparse": "csr", "dtype": kinds, "ensure_all_finite": False}

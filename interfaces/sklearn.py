@@ -12,12 +12,13 @@ from .api import Model
 from .pipeline.errors import SnowglmError, missing_extra
 
 try:
+    from joblib import effective_n_jobs
     from scipy.special import softmax
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
     from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d
     from sklearn.utils.metaestimators import available_if
     from sklearn.utils.multiclass import check_classification_targets
-    from sklearn.utils.validation import check_is_fitted
+    from sklearn.utils.validation import assert_all_finite, check_is_fitted
 except ImportError:
     raise missing_extra("sklearn") from None
 
@@ -121,7 +122,7 @@ class _Estimator(BaseEstimator):
 
     @property
     def _running(self) -> dict[str, int | None]:
-        return {"run.workers": None if self.n_jobs == -1 else self.n_jobs}
+        return {"run.workers": None if self.n_jobs is None else effective_n_jobs(self.n_jobs)}
 
     def _predictions(self, X: Any, top: int | None = None) -> pa.Table:
         check_is_fitted(self)
@@ -274,6 +275,7 @@ class SnowClassifier(ClassifierMixin, _Estimator):
     def _fit(self, X: Any, y: Any, classes: Any, sample_weight: Any, goes_on: bool) -> Self:
         table, y = self._prepare(X, y, goes_on), column_or_1d(y, warn=True)
         if y.dtype.kind in "fcO":
+            assert_all_finite(y, input_name="y")
             check_classification_targets(y)
         self.classes_ = np.unique(y if classes is None else classes)
         if classes is not None and len(others := np.setdiff1d(y, self.classes_)):

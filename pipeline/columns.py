@@ -7,6 +7,8 @@ from pyarrow import types
 
 from .names import INTEGER, TEXT, Names, arrow, filled, intern, recode, spelled, view
 
+STRINGS = pa.string(), pa.large_string(), pa.string_view()
+_FLOATS = pa.float64(), pa.float32()
 _SMALL_INTEGERS = pa.int8(), pa.uint8(), pa.int16(), pa.uint16()
 _FIT_FLOAT32 = pa.null(), pa.bool_(), pa.float16(), pa.float32(), *_SMALL_INTEGERS
 
@@ -19,7 +21,7 @@ class BadValue(Exception):
 
 
 def is_list(kind: pa.DataType) -> bool:
-    return types.is_nested(kind) and hasattr(kind, "value_type")
+    return hasattr(kind, "value_field")
 
 
 def element_type(kind: pa.DataType) -> pa.DataType:
@@ -56,9 +58,8 @@ def fits_float32(kind: pa.DataType) -> bool:
 
 
 def is_text(kind: pa.DataType) -> bool:
-    strings = pa.string(), pa.large_string(), pa.string_view()
     binaries = pa.binary(), pa.large_binary(), pa.binary_view()
-    return kind in strings + binaries or (types.is_fixed_size_binary(kind) and not is_number(kind))
+    return kind in STRINGS + binaries or (types.is_fixed_size_binary(kind) and not is_number(kind))
 
 
 def is_moment(kind: pa.DataType) -> bool:
@@ -81,6 +82,8 @@ def flatten(column: pa.Array) -> tuple[np.ndarray | None, pa.Array]:
 
 def numbers(values: pa.Array) -> np.ndarray:
     """Floats, with NaN for null. They are float32 where the type fits that."""
+    if values.type in _FLOATS:
+        return filled(values, np.nan)
     values = decoded(values)
     if types.is_decimal(values.type):  # By way of text, because Arrow's own cast can misround.
         values = values.cast(TEXT)
@@ -112,7 +115,8 @@ def _as_names(values: pa.Array) -> pa.Array:
     if types.is_floating(kind):
         floats = numbers(values)
         known = ~np.isnan(floats)
-        refuse(known & ~((floats == np.rint(floats)) & (abs(floats) < 2.0**63)), values, _NO_NAME)
+        refuse(known & (floats != np.rint(floats)), values, _NO_NAME)
+        refuse(abs(floats) > 2 / np.finfo(floats.dtype).eps, values, _ROUNDED)
         return arrow(np.where(known, floats, 0).astype(np.int64), known)
     if types.is_timestamp(kind):  # The same moment is the same name in any unit or zone.
         text = values.cast(pa.timestamp(kind.unit, kind.tz and "UTC")).cast(TEXT)
@@ -127,6 +131,7 @@ def _as_names(values: pa.Array) -> pa.Array:
 
 
 _NO_NAME = "can't be a name: numbers must be whole and fit int64 (others can be given as text)"
+_ROUNDED = "can't be a name: so large a float has lost digits (give it as an integer or text)"
 
 
 def _first_failing(values: pa.Array, kind: pa.DataType) -> int:

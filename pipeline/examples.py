@@ -72,11 +72,11 @@ def find_examples(batch: pa.RecordBatch, roles: Roles, order_type: pa.DataType |
 
 def _refuse_text_as_numbers(batch: pa.RecordBatch, roles: Roles) -> None:
     wanted = roles.of_kind("number")
-    for column in batch.schema:
-        if column.name in wanted and not columns.is_number(columns.element_type(column.type)):
-            lengths, values = columns.flatten(batch[column.name])
-            with blaming(column.name, lengths=lengths):
-                cause = f"can't be read as a number: the column is of type {column.type}"
+    for name, kind in zip(batch.schema.names, batch.schema.types, strict=True):
+        if name in wanted and columns.element_type(kind) in columns.STRINGS:
+            lengths, values = columns.flatten(batch[name])
+            with blaming(name, lengths=lengths):
+                cause = f"can't be read as a number: the column is of type {kind}"
                 refuse(is_valid(values), values, cause)
 
 

@@ -102,7 +102,7 @@ class Roles:
             element = columns.element_type(kind)
             usable = {
                 # Writers call a column of nulls text, so text is refused only once it shows up.
-                "number": columns.is_number(element) or element in (TEXT, pa.large_string()),
+                "number": columns.is_number(element) or element in columns.STRINGS,
                 "name": columns.name_type(element) is not None,
                 "order": columns.common_order_type({element}) is not None,
                 "any": True,
@@ -110,6 +110,8 @@ class Roles:
             if not usable[use.kind] or (columns.is_list(kind) and not use.may_be_list):
                 wanted = "an order" if use.kind == "order" else f"a {use.kind}"
                 raise SnowglmError(f"{place} is of type {kind}, which can't be read as {wanted}")
+            if use.kind == "order" and getattr(kind, "ordered", False):
+                raise SnowglmError(f"{place} has ordered categories: give their ranks as numbers")
             found.note(use, kind, element)
         return found
 

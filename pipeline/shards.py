@@ -154,7 +154,8 @@ def natural_key(path: str) -> list[list[str | int]]:
 
 def as_table(source: Any, columns: Iterable[str] | None) -> pa.Table:
     try:
-        if columns is not None and hasattr(source, "iloc"):  # Other columns may not convert.
+        is_pandas = hasattr(source, "iloc") and hasattr(source, "columns")
+        if columns is not None and is_pandas:  # Other columns may not convert.
             is_wanted = source.columns.astype(str).isin(list(columns))
             table = pa.table(source.loc[:, is_wanted])
             for name in source.columns[~is_wanted]:  # Named, for the hint at a misspelt column.
@@ -163,6 +164,6 @@ def as_table(source: Any, columns: Iterable[str] | None) -> pa.Table:
         return pa.table(source)
     except (pa.ArrowException, TypeError, ValueError) as error:
         raise SnowglmError(
-            f"data must be a path or an Arrow-compatible table, and this {type(source).__name__} "
-            f"is neither: {error}"
+            f"data is a path or a table, and this {type(source).__name__} can't be converted to "
+            f"an Arrow table: {error}"
         ) from None

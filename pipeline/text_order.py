@@ -13,9 +13,10 @@ _LOOKED_AT = 10_000
 _MOST_SHAPES = 8
 """Text of more shapes is made of identifiers, whose digits are no numbers."""
 _DAY_OR_MONTH_FIRST = r"^\s*\d{1,2}[-/.]\d{1,2}[-/.](\d{2}|\d{4})(\D|$)"
-_MONTH_NAME = (
+_MONTH_OR_WEEKDAY = (
     r"(?i)(^|[^a-z])(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?"
-    r"|sep(t|tember)?|oct(ober)?|nov(ember)?|dec(ember)?)([^a-z]|$)"
+    r"|sep(t|tember)?|oct(ober)?|nov(ember)?|dec(ember)?"
+    r"|(mon|tues?|wed(nes)?|thu(rs)?|fri|sat(ur)?|sun)(day)?)([^a-z]|$)"
 )
 _HALF_DAY = r"(?i)\d:\d\d\s*[ap]m"
 _ZONE = r"\d:\d\d[\d:.]*\s*(?P<zone>[+-]\d\d:?\d\d|[+-]\d\d|Z)$"
@@ -38,7 +39,7 @@ def checked_order(names: pa.Array, column: str | None) -> pa.Array:
 def _misleading_moments(names: pa.Array) -> str | None:
     for pattern, how_many, cause in (
         (_DAY_OR_MONTH_FIRST, np.any, "doesn't start with a four-digit year"),
-        (_MONTH_NAME, np.all, "is not year, month and day in digits"),
+        (_MONTH_OR_WEEKDAY, np.all, "is not year, month and day in digits"),
         (_HALF_DAY, np.any, "is not on the 24-hour clock"),
     ):
         if how_many(matches := view(pc.match_substring_regex(names, pattern))):

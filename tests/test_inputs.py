@@ -134,6 +134,8 @@ def test_what_is_no_table_is_refused():
         fit(np.zeros((3, 4)))
     with refused("colour"):
         fit(ROWS.to_pandas().assign(colour=["red", 1] * 20))
+    with refused("Series"):
+        fit(ROWS.to_pandas()["x"])
     with refused("LazyFrame"):
         fit(pl.from_arrow(ROWS).lazy())
 
@@ -248,6 +250,9 @@ def test_names(columns, names):
     [
         ([1.0, 2.5], "row 1"),
         ([1.0, math.inf], "row 1"),
+        ([2.0**53, 2.0**53 + 2], "row 1"),
+        (np.float32([1, 2**24 + 2]), "lost digits"),
+        (pc.run_end_encode(["a", "a"]), "run_end_encoded"),
         (pa.array([1.0, 1.0, 2.5]).dictionary_encode(), "row 2"),
         (pa.array([1, 2**63], pa.uint64()), "row 1"),
         ([decimal.Decimal("1.0"), decimal.Decimal("1.5")], "row 1"),
@@ -316,7 +321,7 @@ def test_null_features_are_absent_and_null_labels_counted(tmp_path):
     assert model.manifest["rows"]["train"] == counts
 
 
-@pytest.mark.parametrize("kind", [pa.string(), pa.int32(), pa.float64()], ids=str)
+@pytest.mark.parametrize("kind", [pa.string(), pa.string_view(), pa.int32(), pa.float64()], ids=str)
 def test_an_all_null_column_may_have_any_type(tmp_path, kind):
     """Writers must guess a type for it: pandas says double, DuckDB int32 and Spark string."""
 
@@ -398,6 +403,8 @@ def test_order_by(ascending):
         (["Jan 31, 2024", "Feb 01, 2024"], "year"),
         (["2024-01-31 11:00 AM", "2024-01-31 01:00 PM"], "24"),
         (["2024-10-27T02:30:00+02:00", "2024-10-27T02:10:00+01:00"], "zone"),
+        (["Mon 10:00", "Friday 09:00"], "digits"),
+        (pa.array(pd.Categorical(["low", "high"], ["low", "high"], ordered=True)), "ranks"),
         (["9", "10"], "'10' before '9'"),
         (["-1", "-2"], "'-1' before '-2'"),
         (["2024-9-30", "2024-10-1"], "'2024-10-1' before '2024-9-30'"),

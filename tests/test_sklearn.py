@@ -58,8 +58,8 @@ def test_regression_equals_scikit_learns_sgd():
     layouts = [X, np.asfortranarray(X), X.tolist(), pd.DataFrame(X), sparse.csc_matrix(X)]
     wide = sparse.csr_array(X)
     wide.indices, wide.indptr = wide.indices.astype(np.int64), wide.indptr.astype(np.int64)
-    for given in *layouts, wide:
-        ours = SnowRegressor(epochs=np.int64(3), **GD).fit(given, Y, WEIGHTS)
+    for given in *layouts, wide, pd.DataFrame(X).astype(pd.SparseDtype(float, 0)):
+        ours = SnowRegressor(epochs=np.int64(3), n_jobs=-2, **GD).fit(given, Y, WEIGHTS)
         assert ours.coef_ == pytest.approx(theirs.coef_)
         assert ours.intercept_ == pytest.approx(theirs.intercept_[0])
         for asked in X, sparse.coo_array(X), pd.DataFrame(X):
