@@ -81,6 +81,8 @@ def init(
     )
     for name, reason in list(advice.left_out.items())[:20]:
         print(printable(f"  {name} {reason}"))
+    for warning in advice.warnings[:20]:
+        say(f"Warning: {warning}")
     print(printable(f"Next: snowglm train {shlex.quote(output)}"))
 
 

@@ -1,6 +1,7 @@
 """What a config should make of the data: the family, and each column's role or why it has none."""
 
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,6 +28,7 @@ _NUMBER_LIKE = (
     r"^[-+−(]?[$€£¥]? ?[-+]?[\d.,][\d.,'’ \x{a0}\x{202f}]*([eE][-+]?\d+)?-?\)? ?[%$€£¥]?$"
 )
 _ENOUGH_ROWS, _FEW_VALUES, _MOST_SOFTMAX_CLASSES = 20, 20, 100
+_MOST_NAMES_COMPARED = 2000
 
 
 @dataclass
@@ -37,6 +39,7 @@ class Advice:
     why: str
     left_out: dict[str, str] = field(default_factory=dict)
     """By column, the reason."""
+    warnings: list[str] = field(default_factory=list)
 
 
 def advise(look: Look, label: str, target: str | None) -> Advice:
@@ -61,6 +64,9 @@ def advise(look: Look, label: str, target: str | None) -> Advice:
         del others[keys], others[values]
     _add_features(advice, list(others.values()), outcome, look)
     advice.left_out = {n: advice.left_out[n] for n in look.profiles if n in advice.left_out}
+    for name in filter(None, (label, target, *advice.data["categorical"])):
+        if alike := _lookalikes(look.profiles[name]):
+            advice.warnings.append(f"in column {quoted(name)}, {alike} count as different names")
     return advice
 
 
@@ -101,7 +107,7 @@ def _task(look: Look, label: Profile, target: Profile | None) -> Advice:
 
 def _family(label: Profile, look: Look) -> tuple[str, str]:
     if not label.is_number:
-        if odd := _text_among_numbers(label):
+        if odd := text_among_numbers(label):
             raise SnowglmError(f"--label {label.name} can't be used: it {odd}")
         if _is_mostly_unique(label) or columns.is_moment(label.element):
             raise SnowglmError(f"--label {label.name} is neither a number nor a class that recurs")
@@ -216,7 +222,7 @@ def _drawback(profile: Profile, look: Look) -> str | None:
         return "is constant"
     if pa.types.is_temporal(profile.element):
         return "is a time. Derive features such as the weekday, or set data.order_by to it"
-    if profile.element == TEXT and (odd := _text_among_numbers(profile)):
+    if profile.element == TEXT and (odd := text_among_numbers(profile)):
         return odd
     if profile.element == TEXT and profile.distinct > _FEW_VALUES:
         spaces = filled(pc.count_substring(profile.values, " "), 0).mean()
@@ -245,7 +251,7 @@ def _is_mostly_unique(profile: Profile) -> bool:
     return len(profile.values) >= _ENOUGH_ROWS and profile.distinct > len(profile.values) / 2
 
 
-def _text_among_numbers(profile: Profile) -> str | None:
+def text_among_numbers(profile: Profile) -> str | None:
     """Quantities that were read as text would pass for categories. Codes such as 007 are those."""
     if profile.element != TEXT or profile.distinct <= _FEW_VALUES or _words(profile) & _ID_WORDS:
         return None
@@ -258,6 +264,18 @@ def _text_among_numbers(profile: Profile) -> str | None:
         return f"has numbers, but also text such as {quoted(odd[0].as_py())}"
     is_code = pc.match_substring_regex(distinct, r"^0\d|^\d{16}").true_count
     return None if is_code else "has numbers, but as text, or with some text among them"
+
+
+def _lookalikes(profile: Profile) -> str | None:
+    """Two names that differ only in letter case, spaces, a full stop or Unicode form."""
+    if profile.element != TEXT:
+        return None
+    first_spellings: dict[str, str] = {}
+    for name in profile.values.unique()[:_MOST_NAMES_COMPARED].to_pylist():
+        folded = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        if (first := first_spellings.setdefault(folded, name)) != name and folded:
+            return f"{first[:40]!a} and {name[:40]!a}"
+    return None
 
 
 def _words(profile: Profile) -> set[str]:

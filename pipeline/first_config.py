@@ -3,9 +3,10 @@
 import os
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from .advice import Advice, advise
+from .advice import Advice, advise, text_among_numbers
 from .errors import SnowglmError
 from .formats import Request
 from .outputs import file_output, refuse_overlap
@@ -46,6 +47,9 @@ def write_first_config(
     )
     with file_output(output, [*shards, *(find_shards(test) if test else ())], overwrite):
         look = look_at(shards, format, request)
+        if label in look.profiles and text_among_numbers(look.profiles[label]):
+            # Asked for numbers, a text reader names the line that has none.
+            look = look_at(shards, format, replace(request, numbers=frozenset([label])))
         advice = advise(look, label, target)
         sources = {
             "train": _from_folder(inputs, output.parent),
@@ -82,6 +86,8 @@ def _text(look: Look, advice: Advice, sources: dict[str, Any], run: str) -> str:
     if advice.left_out:
         lines += ["", "# Left out:"]
         lines += [f"#   {_toml(name)} {reason}." for name, reason in advice.left_out.items()]
+    for warning in advice.warnings:
+        lines += ["", f"# Mind that {warning}."]
     lines += ["", "[learner]", f"# {advice.why}", _entry("family", advice.family)]
     lines += ["", "# This rule scales the columns and sets its own rates.", _entry("rule", "auto")]
     return "\n".join([*lines, "", "[run]", _entry("output", run), ""])
