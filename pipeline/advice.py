@@ -19,7 +19,7 @@ from .names import TEXT, filled
 from .profiles import Look, Profile
 from .vocabulary import reserved_names
 
-_ID_WORDS = {"id", "uuid", "guid", "key", "index", "idx", "code", "zip", "postcode", "sku", "qid"}
+_ID_WORDS = {"id", "uuid", "guid", "key", "index", "idx", "code", "zip", "postcode", "sku"}
 _ID_WORDS |= {"unnamed", "zipcode", "phone"}
 _CALENDAR_WORDS = {"month", "hour", "weekday", "dow", "dayofweek", "quarter", "season"}
 _CLASS_WORDS = {"class", "label", "category", "type", "species", "digit", "kind"}
@@ -55,6 +55,10 @@ def advise(look: Look, label: str, target: str | None) -> Advice:
     others = {name: p for name, p in look.profiles.items() if name not in (label, target)}
     if look.formats == {"vw"}:
         advice.data |= {name: name for name in ("weight", "offset") if others.pop(name, None)}
+    if advice.family == "poisson" and (
+        exposure := next(filter(_is_exposure, others.values()), None)
+    ):
+        advice.data["exposure"] = others.pop(exposure.name).name
     for name, profile in list(others.items()):
         if reason := _obstacle(profile, look):
             advice.left_out[name] = reason
@@ -133,12 +137,19 @@ def _family(label: Profile, look: Look) -> tuple[str, str]:
             family = "beta" if label.low > 0 and label.high < 1 else "bernoulli"
             return family, "The label is a proportion."
         if label.is_whole and label.low <= 1 and skew > 0.3:
-            return "poisson", "The label is a count. If rows differ in duration, set data.exposure."
+            return "poisson", "The label is a count, in proportion to data.exposure if that is set."
         if label.low > 0 and skew > 1.5:
             return "gamma", "The label is positive, with a long tail."
     others = "poisson for counts, gamma for positive amounts, " * (label.low >= 0)
     others += "softmax for classes" * (label.is_whole and label.distinct <= _MOST_SOFTMAX_CLASSES)
     return "gaussian", "The label is a number." + f" Or {others.rstrip(', ')}." * bool(others)
+
+
+def _is_exposure(profile: Profile) -> bool:
+    is_given = profile.is_number and not (profile.is_list or profile.has_null or profile.has_nan)
+    return (
+        profile.name.lower() == "exposure" and is_given and 0 < profile.low <= profile.high < np.inf
+    )
 
 
 def _obstacle(profile: Profile, look: Look) -> str | None:
@@ -217,6 +228,8 @@ def _drawback(profile: Profile, look: Look) -> str | None:
     if profile.is_list:
         is_bare = _holds_strengths(profile) or not _can_be_names(profile, look)
         return "holds lists of numbers, with no list of keys beside it" if is_bare else None
+    if profile.name in ("tag", "qid") and look.formats <= {"vw", "libsvm"}:
+        return "is an id"
     is_same = profile.low == profile.high if profile.is_number else profile.distinct == 1
     if is_same and not (profile.has_null or profile.has_nan):
         return "is constant"
@@ -280,4 +293,6 @@ def _lookalikes(profile: Profile) -> str | None:
 
 def _words(profile: Profile) -> set[str]:
     """Those of the name: ``userId`` and ``user_id`` have the same."""
-    return {w.lower() for w in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", profile.name)}
+    return {
+        w.lower() for w in re.findall(r"^ID(?=[a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+", profile.name)
+    }

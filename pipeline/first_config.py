@@ -18,7 +18,10 @@ _WIDTH = 100
 _COMMENTS = {
     "target": "One model for each value of this column.",
     "label": "What to predict.",
-    "numeric": "One weight for each column.",
+    "weight": "How much each row counts.",
+    "offset": "Added to the score.",
+    "exposure": "How long each row was observed.",
+    "numeric": "One weight for each column. Numbers that are really codes belong in `categorical`.",
     "categorical": "One weight for each value.",
     "sparse": "One weight for each key.",
 }
@@ -82,7 +85,7 @@ def _text(look: Look, advice: Advice, sources: dict[str, Any], run: str) -> str:
         lines.append('# test = "..."  # Held-out data, to score the finished model on.')
     for key, value in advice.data.items():
         if value:
-            lines += ["", f"# {_COMMENTS[key]}"] * (key in _COMMENTS) + [_entry(key, value)]
+            lines += ["", f"# {_COMMENTS[key]}", _entry(key, value)]
     if advice.left_out:
         lines += ["", "# Left out:"]
         lines += [f"#   {_toml(name)} {reason}." for name, reason in advice.left_out.items()]

@@ -20,6 +20,10 @@ def gives_away(column: Profile, label: Profile, is_class: bool) -> str | None:
         return "each of its values stands for one label, or for a range of them"
     if column.is_number and _splits_into_ranges(y, x, may_share=False):
         return "each label stands for a range of its values"
+    is_zero = y == 0
+    is_mixed = _ROWS_IN_A_GROUP <= is_zero.sum() <= len(y) - _ROWS_IN_A_GROUP
+    if column.is_number and label.is_number and is_mixed and np.array_equal(x == 0, is_zero):
+        return "it is 0 just where the label is"
     if column.is_number and label.is_number and not is_class:
         with np.errstate(all="ignore"):
             if abs(_correlation(_ranks(x), _ranks(y))) > _NEARLY_ONE:

@@ -18,8 +18,8 @@ def convert(sources, output, **options):
     return converting.convert(sources, Location.of(output), **options)
 
 
-def weights(train, **data):
-    data = {"label": "y", "numeric": ["x"], **data, "train": train}
+def weights(source, **data):
+    data = {"label": "y", "numeric": ["x"], **data, "train": source}
     return snowglm.train({"data": data, "learner": GD}).weights
 
 

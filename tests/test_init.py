@@ -120,6 +120,17 @@ def test_what_a_class_was_made_from_is_left_out(init):
     assert (config["numeric"], list(config["left_out"])) == (["x", "strong"], ["amount", "kind"])
 
 
+def test_counts_get_their_exposure_and_not_their_rate(init):
+    years = RANDOM.uniform(0.1, 1, ROWS)
+    counts = RANDOM.poisson(years)
+    config = init({"y": counts, "Exposure": years, "rate": counts / years, "x": X})
+    assert (config["family"], config["exposure"], config["numeric"]) == (
+        "poisson",
+        "Exposure",
+        ["x"],
+    )
+
+
 def test_any_name_is_quoted_safely(init, tmp_path):
     names = ['a"b', "a\\", "x\n[run]\noutput = 'elsewhere'", "größe 🙂", "\x7f\x1b", "a, b # c"]
     names += [f"long name-{n}" for n in range(300)]

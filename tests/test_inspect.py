@@ -34,14 +34,13 @@ def test_strongest_weights_add_the_shared_ones_and_allow_for_scale(learner, targ
     table = table[~table.feature.str.endswith("(missing)")]
     sums = table.groupby(["feature", "key"], as_index=False).weight.sum()
     spreads = pq.read_table(FLIGHTS["train"], columns=FLIGHTS["numeric"]).to_pandas().std()
-    sums["size"] = (sums.weight * sums.feature.map(spreads).fillna(1)).abs()
-    expected = sums.nlargest(6, "size")
+    largest = (sums.weight * sums.feature.map(spreads).fillna(1)).abs().nlargest(6)
     intercept, *rows = strongest_weights(model.run, target, 6)
     assert intercept["feature"] == "(intercept)"
-    assert [(row["feature"], row["key"] or "") for row in rows] == list(
-        zip(expected.feature, expected.key, strict=True)
-    )
-    assert [row["weight"] for row in rows] == pytest.approx(expected.weight.tolist())
+    assert [abs(row["effect"]) for row in rows] == pytest.approx(largest.tolist(), rel=1e-3)
+    by_name = sums.set_index(["feature", "key"]).weight
+    for row in rows:
+        assert row["weight"] == pytest.approx(by_name[row["feature"], row["key"] or ""])
 
 
 def test_names_are_shown_as_typed_and_never_obeyed(tmp_path):

@@ -85,6 +85,11 @@ def test_a_few_rows_do_not_show_through(tmp_path):
     assert "Worst targets" in report(tmp_path / "run").texts
 
 
+def test_a_model_of_just_intercepts(tmp_path):
+    train(tmp_path / "run", FLIGHTS | {"categorical": [], "numeric": []})
+    assert report(tmp_path / "run").texts.count("(intercept)") == 3
+
+
 @pytest.mark.skipif(not CHROMIUM, reason="chromium is not on the PATH")
 def test_names_stay_text_in_a_browser(tmp_path):
     names = ["<script>", "</td><script>document.title='run'</script>", r"$\frac$ {{ 1 }} &amp;"]
