@@ -198,7 +198,8 @@ def retrain(
     """Learn the new shards and write the next version. Exits with 3 if that is not promoted."""
     if compacted and new:
         raise snowglm.SnowglmError("give --accept-compaction or --accept-new, not both")
-    started, accept = time.monotonic(), "compacted" if compacted else "new" if new else None
+    started = time.monotonic()
+    accept: Any = "compacted" if compacted else "new" if new else None
     with reporting():
         result = snowglm.retrain(
             config, settings=_settings(overrides), rebuild=rebuild, accept=accept

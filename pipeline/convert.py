@@ -81,7 +81,7 @@ def _batches(
     shards: list[Shard], format: str | None, request: Request
 ) -> Iterator[tuple[Shard, pa.RecordBatch]]:
     kinds = {shard.name: shard_format(shard.name, format) for shard in shards}
-    texts = {}
+    texts: dict[str, Iterator[pa.RecordBatch]] = {}
     for kind in sorted(FORMATS.keys() & kinds.values()):
         files = [text_file(shard) for shard in shards if kinds[shard.name] == kind]
         texts |= read_uniform(kind, files, request)

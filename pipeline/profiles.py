@@ -124,6 +124,7 @@ def _repeated(batch: pa.RecordBatch) -> list[str]:
 
 
 def _batches(shard: Shard, format: str | None, request: Request) -> Iterator[pa.RecordBatch]:
+    batches: Iterator[pa.RecordBatch]
     if (kind := shard_format(shard.name, format)) in FORMATS:
         request = replace(request, required=request.required - shard.path_values.keys())
         batches = (b.drop_columns(LINE) for b in read_text(kind, *text_file(shard), request))

@@ -94,6 +94,7 @@ class Scorecard:
     def _keep_predictions(self, portion: Portion, scores: np.ndarray) -> None:
         """In a parcel for each range of rows, so that they can be put in order range by range."""
         examples, predictions = portion.examples, means(self._family, scores)
+        assert portion.places is not None
         fields = {
             "row": examples.rows,
             "place": portion.places,
@@ -110,7 +111,7 @@ class Scorecard:
         for bucket in np.flatnonzero(np.diff(bounds)):
             some = order[bounds[bucket] : bounds[bucket + 1]]
             self._parcels.add({name: values.take(some, axis=0) for name, values in fields.items()})
-            self._buckets.append(first + bucket)
+            self._buckets.append(first + int(bucket))
 
 
 @contextlib.contextmanager
