@@ -13,7 +13,7 @@ from .errors import SnowglmError
 from .storage import Location, json_bytes
 
 LOCK = "lock"
-_HEARTBEAT_SECONDS, _PATIENCE_SECONDS = 3.0, 20.0
+_HEARTBEAT_SECONDS, _PATIENCE_SECONDS = 2.0, 20.0
 
 
 class Busy(SnowglmError):
@@ -53,7 +53,7 @@ def _lease(folder: Location, busy: Busy) -> Iterator[Callable[[], None]]:
     """Object stores have no locks. Each job writes a file of its own, and then looks for others.
 
     Of two that start together at least one sees the other. A dead owner shows by its process
-    being gone, or from another machine by its file no longer changing.
+    being gone, or by its file no longer changing.
     """
     mine, done = folder / f"{LOCK}-{uuid.uuid4().hex}", threading.Event()
     owner = {"machine": _machine(), "process": os.getpid()}
@@ -90,10 +90,12 @@ def _is_alive(lease: Location) -> bool:
 
     try:
         owner = lease.read_json()
-        if owner["machine"] == _machine():
-            return psutil.Process(owner["process"]).status() != psutil.STATUS_ZOMBIE
-        for _ in range(int(_PATIENCE_SECONDS)):
-            time.sleep(1)
+        is_near = owner["machine"] == _machine()
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while time.monotonic() < deadline:  # Even if there is a process: its id may be reused.
+            if is_near and psutil.Process(owner["process"]).status() == psutil.STATUS_ZOMBIE:
+                return False
+            time.sleep(_HEARTBEAT_SECONDS / 4)
             if lease.read_json() != owner:
                 return True
     except (FileNotFoundError, psutil.NoSuchProcess):

@@ -11,7 +11,7 @@ from .files import Files
 from .locks import locked
 from .shards import Shard, as_list, is_path, would_be_read
 from .storage import Location
-from .workspace import CURRENT, WORK, files_of, read_manifest, refuse_other_files
+from .workspace import CURRENT, WORK, Refused, clear, files_of, read_manifest, refuse_other_files
 
 
 def output_of(config: Config) -> Location:
@@ -26,8 +26,7 @@ def refuse_overlap(
     output: Location, sources: Iterable[Any], inside: str = "weights/a.parquet"
 ) -> None:
     """Refuse an output that holds an input, or where a file ``inside`` would become one."""
-    for source in filter(is_path, sources):
-        location = Location.of(source)
+    for location in (Location.of(s) for s in sources if is_path(s) or isinstance(s, Location)):
         written = output / inside if inside else output
         if (
             output.contains(location)
@@ -53,7 +52,7 @@ def earlier_run(
             logging.getLogger("snowglm").info("%s is up to date", output)
             return manifest, True
         state = "a finished run of other settings or inputs" if intact else "a damaged run"
-        raise SnowglmError(f"{output} holds {state}: --overwrite replaces it")
+        raise Refused(f"{output} holds {state}: --overwrite replaces it")
     refuse_other_files(output, files_of(manifest))
     return manifest, False
 
@@ -63,6 +62,16 @@ def file_output(
     output: Location, inputs: Iterable[Shard | Location], overwrite: bool
 ) -> Iterator[Location]:
     """Guard an ``-o`` file. Gives a folder beside it to work in, and then removes that."""
+    refuse_file(output, inputs, overwrite)
+    with owning_file(output) as work:
+        clear(work)
+        try:
+            yield work / "files"
+        finally:
+            clear(work)
+
+
+def refuse_file(output: Location, inputs: Iterable[Shard | Location], overwrite: bool) -> None:
     for source in (item.source if isinstance(item, Shard) else item for item in inputs):
         if isinstance(source, Location) and source.contains(output):
             raise SnowglmError(
@@ -72,13 +81,14 @@ def file_output(
         raise SnowglmError(f"the output {output} is a folder, and must be a file")
     if output.exists() and not overwrite:
         raise SnowglmError(f"{output} exists: --overwrite replaces it")
+
+
+@contextlib.contextmanager
+def owning_file(output: Location) -> Iterator[Location]:
+    """Hold a file's lock. Gives the folder beside it that the lock is in."""
     work = output.parent / f".{output.name}{WORK}"
     try:
         with locked(work, output):
-            (work / "files").delete()
-            try:
-                yield work / "files"
-            finally:
-                (work / "files").delete()
+            yield work
     finally:
         work.delete_if_empty()

@@ -1,6 +1,7 @@
 """Files and folders, on a local disk or in object storage."""
 
 import contextlib
+import errno
 import json
 import os
 import posixpath
@@ -16,6 +17,9 @@ from pyarrow import fs
 from .errors import SnowglmError
 
 DRAFT = ".snowglm-draft"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_LARGEST_COPY_BYTES = 5e9
+"""S3 copies no larger object in one request."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,9 @@ class Location:
     scheme: str = ""
 
     @staticmethod
-    def of(url: "str | os.PathLike[str]") -> "Location":
+    def of(url: "str | os.PathLike[str] | Location") -> "Location":
+        if isinstance(url, Location):
+            return url
         url = os.fspath(url)
         if "://" not in url:
             return Location(os.path.abspath(url), fs.LocalFileSystem())
@@ -105,9 +111,14 @@ class Location:
             with draft.stream() as stream:
                 yield stream
             draft.move_to(self)
-        except BaseException:
+        except BaseException as error:
             with contextlib.suppress(OSError):
                 draft.delete()
+            if isinstance(error, OSError) and error.errno in _NO_ROOM:
+                raise OSError(
+                    f"can't write {self}: {os.strerror(error.errno)}. Make room, or set "
+                    "run.scratch to another disk, and run the command again"
+                ) from None
             raise
 
     def write(self, content: bytes | pa.Buffer) -> None:
@@ -117,7 +128,12 @@ class Location:
 
     def move_to(self, destination: "Location") -> None:
         destination._make_parent()
-        self.filesystem.move(self.path, destination.path)
+        if self.is_local or (self.info().size or 0) <= _LARGEST_COPY_BYTES:
+            self.filesystem.move(self.path, destination.path)
+            return
+        ends = {"source_filesystem": self.filesystem, "destination_filesystem": self.filesystem}
+        fs.copy_files(self.path, destination.path, chunk_size=1 << 25, **ends)
+        self.delete()
 
     def delete(self) -> None:
         """Delete this file, or this folder with all that it holds, if it exists."""

@@ -12,41 +12,75 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import xxhash
 
-from .errors import SnowglmError
+from .errors import SnowglmError, WorkerError
 from .locks import LOCK, Busy, locked
 from .storage import DRAFT, Location, json_bytes
 
 FORMAT_VERSION = 1
 MANIFEST, CURRENT, WORK = "manifest.json", "CURRENT", ".snowglm"
-_SWAP = "swap.json"
-_SWAP_WAIT_SECONDS = 10
+_SWAP, _FILES = "swap.json", "files"
+_SWAP_WAIT_SECONDS, _REQUESTS_AT_ONCE = 10, 16
+
+
+class Refused(SnowglmError):
+    """The output is in the way, and the job itself is sound. What it has staged is kept."""
 
 
 @dataclass(frozen=True)
 class Workspace:
+    """Its methods are for whoever holds the output's lock."""
+
     output: Location
     staging: Location
     scratch: Location
-    confirm_lock: Callable[[], None]
+    confirm_lock: Callable[[], None] = lambda: None
+
+    @staticmethod
+    def of(output: Location, fingerprint: str, scratch_root: str | None, name: str) -> "Workspace":
+        """Each job has its own ``name``, because a killed one's workers may still be writing."""
+        work = output / WORK
+        root = work if scratch_root is None else Location.of(scratch_root)
+        root = work if output.contains(root) else root
+        # Hidden, so that it isn't taken for data where the scratch folder lies within an input.
+        scratch = root / f"{WORK}-scratch-{digest(str(output))}" / name
+        return Workspace(output, work / fingerprint, scratch)
+
+    def take_over(self) -> None:
+        """Finish or delete what stopped jobs have left, except what this one can use."""
+        _swap(self.output)
+        clear(self.output / WORK, self.staging.name, self.scratch.parent.name)
+        clear(self.scratch.parent, self.scratch.name)
+
+    def tidy(self, keep_staged: bool = False) -> None:
+        """What can't be deleted now is no failure of this job's, and the next one will do it."""
+        with contextlib.suppress(OSError):
+            self.scratch.parent.delete()
+            if not keep_staged and not (self.output / WORK / _SWAP).exists():
+                clear(self.output / WORK)
 
     def publish(self, paths: Iterable[str], earlier: dict[str, Any] | None) -> None:
         """Put these staged files, the manifest among them, in place of the ``earlier`` run."""
         refuse_other_files(self.output, files_of(earlier))
+        self.confirm_lock()
+        sizes = {info.path: info.size for info in self.staging.children(recursive=True)}
+        for entry in (self.staging / MANIFEST).read_json()["files"]:
+            if sizes.get((file := self.staging / entry["path"]).path) != entry["size"]:
+                raise WorkerError(f"{file} was deleted or changed: run the command again")
         self._commit(list(paths), files_of(earlier))
 
     def withdraw(self, run: dict[str, Any]) -> None:
         """Delete a run's own files."""
+        self.confirm_lock()
         self._commit([], files_of(run))
 
     def _commit(self, new: list[str], old: list[str]) -> None:
-        self.confirm_lock()
-        if lost := set(new) - set(self.staging.files()):
-            raise OSError(f"{self.staging / min(lost)} has been deleted: run the command again")
         swap = {"staging": self.staging.name, "new": new, "old": old}
         (self.output / WORK / _SWAP).write(json_bytes(swap))
         _swap(self.output)
@@ -59,36 +93,54 @@ def digest(value: Any) -> str:
 @contextlib.contextmanager
 def workspace(output: Location, fingerprint: str, scratch_root: str | None) -> Iterator[Workspace]:
     """Lock the output. What a stopped job with the same fingerprint had staged is still there."""
-    work = output / WORK
-    spill = work if scratch_root is None else Location.of(scratch_root)
-    spill /= f"snowglm-scratch-{digest(str(output))}"
+    space = Workspace.of(output, fingerprint, scratch_root, uuid.uuid4().hex)
     with owning(output) as confirm:
-        _swap(output)
-        _clear(work, keep=fingerprint)
-        spill.delete()
+        space.take_over()
         try:
-            # A name of its own, because the workers of a killed job may still be writing.
-            yield Workspace(output, work / fingerprint, spill / uuid.uuid4().hex, confirm)
-        except SnowglmError:  # Running it again would fail again.
-            if not (work / _SWAP).exists():
-                _clear(work)
+            yield replace(space, confirm_lock=confirm)
+        except BaseException as error:
+            with contextlib.suppress(Busy, OSError):
+                confirm()  # If the lock was lost, all that is here belongs to another job.
+                space.tidy(keep_staged=is_worth_resuming(error))
             raise
-        else:
-            _clear(work)
-        finally:
-            spill.delete()
+        space.tidy()
+
+
+def is_worth_resuming(error: BaseException) -> bool:
+    """Bad input would only fail again."""
+    return isinstance(error, Refused) or not isinstance(error, SnowglmError)
+
+
+def temporary_place(root: str | None, name: str) -> Location:
+    """Make a private folder within ``root``, or within the system's temporary folder."""
+    folder = Location.of(root or tempfile.gettempdir()) / f"{WORK}-{name}"
+    if root is None:
+        os.makedirs(folder.path, 0o700, exist_ok=True)
+    return folder
 
 
 @contextlib.contextmanager
 def temporary_folder(root: str | None) -> Iterator[Location]:
-    """A private folder within ``root``, or within the system's temporary folder."""
-    folder = Location.of(root or tempfile.gettempdir()) / f"snowglm-{uuid.uuid4().hex}"
-    if root is None:
-        os.mkdir(folder.path, 0o700)
-    try:
-        yield folder
-    finally:
-        folder.delete()
+    """On a local disk it is locked, so that a later job can tell if it has been abandoned."""
+    folder = temporary_place(root, uuid.uuid4().hex)
+    with contextlib.ExitStack() as stack:
+        stack.callback(folder.delete)
+        if folder.is_local:
+            _delete_abandoned(folder.parent)
+            stack.enter_context(locked(folder, folder))
+            stack.callback(clear, folder)
+        yield folder / _FILES
+
+
+def _delete_abandoned(root: Location) -> None:
+    for lock in Path(root.path).glob(f"{WORK}-{'[0-9a-f]' * 32}/{LOCK}"):
+        with contextlib.suppress(Busy, OSError):
+            folder = root.at(str(lock.parent))
+            # Files come only once the owner has the lock.
+            if lock.parent.lstat().st_uid == os.getuid() and (folder / _FILES).exists():
+                with locked(folder, folder):
+                    (folder / _FILES).delete()
+                folder.delete_if_empty()
 
 
 @contextlib.contextmanager
@@ -106,9 +158,10 @@ def owning(output: Location) -> Iterator[Callable[[], None]]:
             output.delete_if_empty()
 
 
-def _clear(work: Location, keep: str = "") -> None:
+def clear(work: Location, *keep: str) -> None:
+    """Empty a folder of snowglm's own, but for its lock."""
     for info in work.children():
-        if info.base_name != keep and not info.base_name.startswith(LOCK):
+        if info.base_name not in keep and not info.base_name.startswith(LOCK):
             work.at(info.path).delete()
 
 
@@ -120,18 +173,21 @@ def _swap(output: Location) -> None:
     new, old = _inside(swap["new"], record), _inside(swap["old"], record)
     staging = output / WORK / _inside([swap["staging"]], record)[0]
     waiting = set(staging.files()) & set(new)
-    for path in sorted(old, key=_publishing_order, reverse=True):
-        if path in waiting or path not in new:
-            (output / path).delete()
-    for path in sorted(waiting, key=_publishing_order):
-        (staging / path).move_to(output / path)
+    outdated = set(old) - (set(new) - waiting)
+    # A request to an object store takes long, and for all that time there is no manifest.
+    with ThreadPoolExecutor(1 if output.is_local else _REQUESTS_AT_ONCE) as pool:
+        for paths in reversed(_in_waves(outdated)):
+            list(pool.map(lambda path: (output / path).delete(), paths))
+        for paths in _in_waves(waiting):
+            list(pool.map(lambda path: (staging / path).move_to(output / path), paths))
     delete_empty_folders(output, old)
     record.delete()
 
 
-def _publishing_order(path: str) -> tuple[bool, int]:
+def _in_waves(paths: set[str]) -> list[list[str]]:
     """A manifest comes after the files that it lists, which may include other manifests."""
-    return posixpath.basename(path) == MANIFEST, -path.count("/")
+    manifests = {path for path in paths if posixpath.basename(path) == MANIFEST}
+    return [sorted(paths - manifests), sorted(manifests - {MANIFEST}), list(paths & {MANIFEST})]
 
 
 def delete_empty_folders(root: Location, paths: Iterable[str]) -> None:
@@ -147,7 +203,7 @@ def finish_interrupted_swap(output: Location) -> None:
         try:
             with owning(output):
                 _swap(output)
-                _clear(output / WORK)
+                clear(output / WORK)
         except Busy:  # It isn't interrupted, and is about to finish.
             if time.monotonic() > deadline:
                 raise
@@ -195,7 +251,7 @@ def refuse_other_files(output: Location, own: Iterable[str]) -> None:
     known = set(own)
     for path in output.files():
         if path not in known and not path.startswith(f"{WORK}/") and not is_litter(path):
-            raise SnowglmError(
+            raise Refused(
                 f"the output {output} holds {path}, which snowglm did not write: move that "
                 "away, or choose another output"
             )
