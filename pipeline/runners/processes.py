@@ -6,7 +6,9 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
+from multiprocessing import resource_tracker
 from typing import Any
 
 import loky
@@ -17,7 +19,7 @@ from ..job import Job, Step
 from ..resources import worker_count
 from ..startup import start_quickly
 from .pool import run_step
-from .tickets import Ticket, shareable
+from .tickets import Ticket, Work, new_key, shareable
 
 
 class Processes:
@@ -26,13 +28,13 @@ class Processes:
         self._pool = loky.ProcessPoolExecutor(
             worker_count(run), initializer=_prepare_worker, initargs=(os.getpid(),)
         )
+        resource_tracker.ensure_running()  # Started later, it would undo the mask of _submit.
 
     def run(self, steps: Sequence[Step], job: Job) -> Job:
         config, job = job.config, shareable(job)
         try:
             for step in steps:
-                submit = functools.partial(self._pool.submit, _work, step.work, Ticket.issue(job))
-                job = run_step(step, job, submit)
+                job = self._run_step(step, job)
         except loky.BrokenProcessPool:
             raise WorkerError(
                 "a worker process died, perhaps for lack of memory (run.memory bounds that). "
@@ -40,16 +42,37 @@ class Processes:
             ) from None
         return replace(job, config=config)
 
+    def _run_step(self, step: Step, job: Job) -> Job:
+        """Only numbers and names go through the pipes: half of a long message would hang them."""
+        ticket, units = Ticket.issue(job, new_key()), step.units(job)
+        ticket.put("work", Work(job, units))
+        by_reference = step._replace(
+            units=lambda job: range(len(units)),
+            merge=lambda job, names: step.merge(job, [ticket.get(name) for name in names]),
+        )
+        job = run_step(by_reference, job, functools.partial(self._submit, step.work, ticket))
+        ticket.folder.delete()
+        return job
+
+    def _submit(self, *arguments: Any) -> Future:
+        # Workers start here, and inherit the mask. On Ctrl-C it is this process that stops them.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            return self._pool.submit(_work, *arguments)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
     def close(self) -> None:
         self._pool.shutdown(kill_workers=True)
 
 
-def _work(work: Callable[[Job, Any], Any], ticket: Ticket, unit: Any) -> Any:
-    return work(ticket.redeem(), unit)
+def _work(work: Callable[[Job, Any], Any], ticket: Ticket, number: int) -> str:
+    job, units = ticket.get_cached("work")
+    ticket.put(str(number), work(job, units[number]))
+    return str(number)
 
 
 def _prepare_worker(parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent stops its workers itself.
     start_quickly()
 
     def die_with_parent() -> None:

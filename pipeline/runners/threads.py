@@ -19,7 +19,8 @@ class Threads:
 
     def run(self, steps: Sequence[Step], job: Job) -> Job:
         for step in steps:
-            job = run_step(step, job, functools.partial(self._pool.submit, step.work, job))
+            work = functools.partial(step.work, job)
+            job = run_step(step, job, functools.partial(self._pool.submit, work))
         return job
 
     def close(self) -> None:

@@ -1,73 +1,154 @@
-"""Handing a job to other processes by reference, so that it isn't sent again with every unit."""
+"""Handing a job and its results between processes by reference, through the scratch folder."""
 
 import functools
-import hashlib
+import hmac
 import io
+import os
 import pickle
-import uuid
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from pyarrow import fs
 
-from ..config import SPLITS, Config
+from ..config import SPLITS
+from ..errors import WorkerError
 from ..job import Job
+from ..resources import memory_limit, worker_count
 from ..shards import TABLE, Shard
-from ..storage import Location
+from ..storage import Location, without_secrets
+
+_VALID = "valid"
+_SIGNATURE_BYTES = 32
+
+
+def new_key() -> bytes:
+    return os.urandom(32)
+
+
+def name_of(key: bytes) -> str:
+    """A name that is as unique as the key, and doesn't give it away."""
+    return hmac.digest(key, b"name", "sha256").hex()[:32]
+
+
+class Work(NamedTuple):
+    """A job that is ready for a step."""
+
+    job: Job
+    units: Sequence[Any]
 
 
 @dataclass(frozen=True)
 class Ticket:
-    """Names a job in the scratch folder. Credentials travel with the ticket, and not in the file."""
+    """Opens a folder of pickled values.
 
-    checksum: str
-    file: Location = field(compare=False)
-    private: list[Any] = field(compare=False)
+    The key signs them, so that nothing is unpickled that the job didn't write. Like the
+    credentials, it travels with the ticket and is in no file.
+    """
+
+    key: bytes = field(repr=False)
+    folder: Location = field(compare=False)
+    credentials: list[Any] = field(compare=False, repr=False)
 
     @staticmethod
-    def issue(job: Job) -> "Ticket":
-        private: dict[int, Any] = {}
+    def issue(job: Job, key: bytes) -> "Ticket":
+        ticket = Ticket(key, job.scratch / f"ticket-{name_of(key)}", [])
 
-        class Pickler(pickle.Pickler):
-            def persistent_id(self, value: Any) -> int | None:
-                if not isinstance(value, fs.FileSystem | Config):
-                    return None
-                private[id(value)] = value
-                return list(private).index(id(value))
+        def collect(value: Any) -> None:
+            is_secret = isinstance(value, str) and without_secrets(value) != value
+            if (is_secret or _is_remote(value)) and value not in ticket.credentials:
+                ticket.credentials.append(value)
 
-        content = io.BytesIO()
-        Pickler(content, pickle.HIGHEST_PROTOCOL).dump(job)
-        file = job.scratch / f"job-{uuid.uuid4().hex}"
-        file.write(content.getvalue())
-        return Ticket(hashlib.sha256(content.getvalue()).hexdigest(), file, list(private.values()))
+        # A run's manifest has no credentials, and may name any number of URLs as its targets.
+        _pickled([replace(job, model=None), job.model and job.model.files.place], collect)
+        (ticket.folder / _VALID).write(b"")
+        return ticket
 
-    @functools.lru_cache(maxsize=1)  # noqa: B019 - The one job in hand is meant to be kept.
-    def redeem(self) -> Job:
-        content = self.file.read()
-        if hashlib.sha256(content).hexdigest() != self.checksum:  # Unpickle only what we wrote.
-            raise OSError(f"{self.file} has changed since it was written")
-        private = self.private
+    def is_valid(self) -> bool:
+        return (self.folder / _VALID).exists()
+
+    def revoke(self) -> None:
+        (self.folder / _VALID).delete()
+
+    def has(self, name: str) -> bool:
+        return (self.folder / name).exists()
+
+    def put(self, name: str, value: Any) -> None:
+        texts = {text for text in self.credentials if isinstance(text, str)}
+
+        def place_of(part: Any) -> int | None:
+            is_secret = part in texts if isinstance(part, str) else _is_remote(part)
+            return self.credentials.index(part) if is_secret else None
+
+        content = _pickled(value, place_of)
+        (self.folder / name).write(self._signature(name, content) + content)
+
+    def get(self, name: str) -> Any:
+        file, credentials = self.folder / name, self.credentials
+        try:
+            stored = memoryview(file.read()).cast("B")
+        except FileNotFoundError:
+            raise WorkerError(
+                f"{file} is missing. Either another job has taken over the output, or not every "
+                "worker can reach that folder: run.scratch names another"
+            ) from None
+        signature, content = stored[:_SIGNATURE_BYTES], stored[_SIGNATURE_BYTES:]
+        if not hmac.compare_digest(signature, self._signature(name, content)):
+            raise WorkerError(f"{file} has changed since it was written: run the command again")
 
         class Unpickler(pickle.Unpickler):
-            def persistent_load(self, index: int) -> Any:
-                return private[index]
+            def persistent_load(self, place: int) -> Any:
+                return credentials[place]
 
         return Unpickler(io.BytesIO(content)).load()
 
+    @functools.lru_cache(maxsize=1)  # noqa: B019 - A worker keeps the job in hand for its next unit.
+    def get_cached(self, name: str) -> Any:
+        return self.get(name)
+
+    def _signature(self, name: str, content: bytes | memoryview) -> bytes:
+        signature = hmac.new(self.key, f"{name}\0".encode(), "sha256")
+        signature.update(content)
+        return signature.digest()
+
+
+def _is_remote(value: Any) -> bool:
+    return isinstance(value, fs.FileSystem) and value.type_name != "local"
+
+
+def _pickled(value: Any, reference_to: Callable[[Any], int | None]) -> bytes:
+    class Pickler(pickle.Pickler):
+        persistent_id = staticmethod(reference_to)
+
+    Pickler(content := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
+    return content.getvalue()
+
 
 def shareable(job: Job) -> Job:
-    """The job with its tables in scratch files, where workers can read their parts of them."""
+    """The job as other processes need it.
 
-    def on_disk(shard: Shard) -> Shard:
+    Its tables are in scratch files, of which each worker reads its own part. The workers and the
+    memory are settled here, so that every machine cuts the work in the same way.
+    """
+
+    def on_disk(split: str, number: int, shard: Shard) -> Shard:
         if isinstance(shard.source, Location):
             return shard
-        file = job.scratch / f"table-{uuid.uuid4().hex}.arrow"
+        file = job.scratch / f"table-{split}-{number}.arrow"
         table = shard.source.unify_dictionaries()
         with file.create() as stream, pa.ipc.new_file(stream, table.schema) as writer:
             writer.write_table(table, max_chunksize=1 << 17)
         return replace(shard, source=file)
 
-    data = job.config.data.model_copy(update=dict.fromkeys(SPLITS, TABLE))
-    shards = {split: [on_disk(shard) for shard in some] for split, some in job.shards.items()}
-    return replace(job, config=job.config.model_copy(update={"data": data}), shards=shards)
+    run = job.config.run
+    settled = {"workers": worker_count(run), "memory": memory_limit(run)}
+    sections = {
+        "data": job.config.data.model_copy(update=dict.fromkeys(SPLITS, TABLE)),
+        "run": run.model_copy(update={**settled, "beam_options": []}),
+    }
+    shards = {
+        split: [on_disk(split, number, shard) for number, shard in enumerate(some)]
+        for split, some in job.shards.items()
+    }
+    return replace(job, config=job.config.model_copy(update=sections), shards=shards)
