@@ -1,0 +1,205 @@
+"""Inputs, spill and outputs on S3, as served by moto on loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+import uuid
+
+import pyarrow.parquet as pq
+import pytest
+from distributed_jobs import (
+    PLAIN_GD,
+    RECEIPT,
+    STAGED_WEIGHTS,
+    Trap,
+    assert_same,
+    ending,
+    wait_for,
+    write_routed,
+)
+from helpers import write_config
+from pyarrow import fs
+
+import snowglm
+from snowglm.pipeline import locks, storage
+from snowglm.pipeline.storage import Location
+
+KEY, SECRET = "dummy-key", "dummy-secret"
+
+
+@pytest.fixture(scope="module")
+def endpoint():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+
+    def is_up():
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", port)) == 0
+
+    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        # So that even a URL that has lost its options leads nowhere else.
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_ACCESS_KEY_ID", "dummy")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
+        patch.setenv("no_proxy", "127.0.0.1")
+        with subprocess.Popen(
+            command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        ) as moto:
+            try:
+                wait_for(is_up)
+                yield f"127.0.0.1:{port}"
+            finally:
+                moto.kill()
+
+
+class Bucket:
+    def __init__(self, endpoint):
+        self.name = uuid.uuid4().hex
+        self._options = f"endpoint_override={endpoint}&scheme=http&region=us-east-1"
+        self.store, _ = fs.FileSystem.from_uri(f"{self.url('')}&allow_bucket_creation=true")
+        self.store.create_dir(self.name)
+
+    def url(self, path):
+        return f"s3://{KEY}:{SECRET}@{self.name}/{path}?{self._options}"
+
+    def files(self):
+        found = self.store.get_file_info(fs.FileSelector(self.name, recursive=True))
+        return {info.path.removeprefix(f"{self.name}/") for info in found if info.is_file}
+
+    def assert_holds_only(self, model):
+        own = ["manifest.json", *(entry["path"] for entry in model.manifest["files"])]
+        found = {path for path in self.files() if not path.startswith("rows/")}
+        assert found == {f"run/{path}" for path in own}
+
+
+@pytest.fixture
+def bucket(endpoint):
+    return Bucket(endpoint)
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return write_routed(tmp_path_factory.mktemp("routed") / "rows", shards=2, rows=200)
+
+
+@pytest.fixture(scope="module")
+def reference(data):
+    return snowglm.train({"data": data, "learner": PLAIN_GD})
+
+
+@pytest.fixture
+def config(data, bucket):
+    fs.copy_files(data["train"], f"{bucket.name}/rows", destination_filesystem=bucket.store)
+    run = {"output": bucket.url("run"), "workers": 2, "partitions": 3}
+    return {"data": data | {"train": bucket.url("rows")}, "learner": PLAIN_GD, "run": run}
+
+
+@pytest.mark.parametrize("runner", ["processes", "beam"])
+def test_a_job_that_is_all_on_s3(runner, config, bucket, reference):
+    model = snowglm.train(config, settings={"run.runner": runner})
+    assert_same(snowglm.load(bucket.url("run")), reference)
+    bucket.assert_holds_only(model)
+
+
+def test_scoring_spills_to_s3_and_writes_there(config, bucket, data, reference):
+    reference.save(bucket.url("run"))
+    model, rows = snowglm.load(bucket.url("run")), bucket.url("rows/*.parquet")
+    settings = {"run.scratch": bucket.url("scratch"), "run.memory": "1MB", "run.workers": 1}
+    assert model.evaluate(rows, settings=settings) == reference.evaluate(data["train"])
+    bucket.assert_holds_only(model)
+    model.predict_to_file(rows, bucket.url("out/p.parquet"))
+    written = pq.read_table(f"{bucket.name}/out/p.parquet", filesystem=bucket.store)
+    assert written["prediction"] == reference.predict(data["train"])["prediction"]
+    assert {path for path in bucket.files() if path.startswith("out/")} == {"out/p.parquet"}
+
+
+def test_up_to_date_refused_and_overwritten(config, bucket, reference, tmp_path):
+    other = {"learner.rate": 0.01, "run.partitions": 4}
+    first = snowglm.train(config, settings=other)
+    assert snowglm.train(config, settings=other).manifest == first.manifest
+    with pytest.raises(snowglm.SnowglmError, match="--overwrite replaces it") as refusal:
+        snowglm.train(config)
+    assert SECRET not in str(refusal.value)
+    model = snowglm.train(config, overwrite=True)
+    bucket.assert_holds_only(model)
+    model.save(tmp_path / "copy")
+    assert_same(snowglm.load(tmp_path / "copy"), reference)
+
+
+def test_retraining_on_s3(config, bucket, reference):
+    assert_same(snowglm.retrain(config).model, reference)
+    assert snowglm.retrain(config).status == "nothing new"
+    assert not any(".snowglm" in path for path in bucket.files())
+
+
+@pytest.mark.parametrize("moment", [RECEIPT, "*/run/weights/*"])
+def test_a_killed_job_holds_no_lock_and_its_work_is_used(
+    moment, config, bucket, reference, tmp_path
+):
+    trap, file = Trap(tmp_path), write_config(tmp_path / "job.toml", **config)
+    trap.set(moment, 3)
+    with trap.command("train", file) as job:
+        held = trap.held(job)
+        with pytest.raises(snowglm.SnowglmError, match="another job is writing"):
+            snowglm.train(config)
+        held.kill()
+    assert "run/manifest.json" not in bucket.files()
+    trap.set()
+    with trap.command("train", file) as job:
+        assert ending(job)[0] == 0
+    model = snowglm.load(bucket.url("run"))
+    assert len(trap.writes(STAGED_WEIGHTS)) < len(model.run.parts)
+    assert_same(model, reference)
+    bucket.assert_holds_only(model)
+
+
+def test_the_lock_of_a_silent_machine_lapses(config, bucket, reference, monkeypatch):
+    monkeypatch.setattr(locks, "_PATIENCE_SECONDS", 0.1)
+    Location.of(bucket.url("run/.snowglm/lock-1")).write(b'{"machine": "other", "process": 1}')
+    model = snowglm.train(config)
+    assert_same(model, reference)
+    bucket.assert_holds_only(model)
+
+
+def test_a_job_that_has_lost_its_lock_does_not_publish(config, bucket, monkeypatch):
+    def lose_the_lock(self, destination):
+        move_to(self, destination)
+        if destination.name == "receipt":
+            for path in bucket.files():
+                if path.startswith("run/.snowglm/lock"):
+                    bucket.store.delete_file(f"{bucket.name}/{path}")
+
+    move_to = Location.move_to
+    monkeypatch.setattr(Location, "move_to", lose_the_lock)
+    monkeypatch.setattr(locks, "_HEARTBEAT_SECONDS", 1000)
+    with pytest.raises(snowglm.SnowglmError, match="another job is writing"):
+        snowglm.train(config, settings={"run.workers": 1})
+    assert "run/manifest.json" not in bucket.files()
+
+
+def test_credentials_are_in_no_file(config, bucket, monkeypatch):
+    def note(self, content):
+        written[self.name] = bytes(content)
+        write(self, content)
+
+    written, write = {}, Location.write
+    monkeypatch.setattr(Location, "write", note)
+    options = [f"--s3_secret_access_key={SECRET}"]
+    snowglm.train(config, settings={"run.runner": "beam", "run.beam_options": options})
+    written["manifest"] = Location.of(bucket.url("run/manifest.json")).read().to_pybytes()
+    assert "job-0" in written
+    assert not [name for name, content in written.items() if SECRET.encode() in content]
+
+
+def test_an_object_too_large_to_copy_is_streamed(bucket, monkeypatch):
+    monkeypatch.setattr(storage, "_LARGEST_COPY_BYTES", 3)
+    with Location.of(bucket.url("large")).create() as stream:
+        stream.write(b"content")
+    assert Location.of(bucket.url("large")).read() == b"content"
+    assert bucket.files() == {"large"}
