@@ -22,7 +22,7 @@ LINKED = 1.0
 """The gate of a linked cell. Before that, the gate is minus the number of sightings."""
 
 # A lane's tally: what it knows about itself, apart from its links. The rule's own fields follow.
-SEEN, LARGEST_LABEL, FAILED_AT, LAST_FAILED_AT, COLLAPSED, OUT_OF_REACH, RULE_TALLY = range(7)
+SEEN, LARGEST_LABEL, FAILED_AT, LAST_FAILED_AT, COLLAPSED, OUT_OF_REACH, WILD, RULE_TALLY = range(8)
 
 SETTING = np.dtype(
     [

@@ -17,7 +17,7 @@ from .ordering import training_order
 from .outcomes import Outcome, folder_of, model_folder
 from .parcels import Parcel
 from .picking import pick_per_target
-from .recipes import is_centred, make_recipe
+from .recipes import is_centred
 from .run_folder import Run
 from .scorecards import Scorecard, scorecard
 from .scoring import Scorer, collect_outcomes, largest_first, layout_of, part_of, score_split
@@ -55,7 +55,7 @@ def _fit(job: Job, index: int) -> Outcome:
     if outcome := Outcome.load(job, index):
         return outcome
     outcome, layout = Outcome(index), layout_of(job, index)
-    recipe = make_recipe(job.config, job.settings, job.survey.output_count, scaling_of(job))
+    recipe = job.recipe(scaling_of(job))
     if job.tuning:
         recipe = job.tuning.applied_to(recipe)
     if job.one_vs_all:

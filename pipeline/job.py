@@ -11,14 +11,16 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from .config import Config, Learner
-from .recipes import family_of, is_one_vs_all
+from .recipes import family_of, is_one_vs_all, make_recipe
 from .roles import Roles
 
 if TYPE_CHECKING:
+    from ..learner.arrays import Scaling
+    from ..learner.recipe import Recipe
     from .opening import Reading
     from .outcomes import Outcome
     from .ranking import Ranks
@@ -72,6 +74,13 @@ class Job:
         """How much of the model's evidence outlasts the new rows, given a half-life."""
         halvings = self.survey.counts["train"]["rows"] / (self.config.retrain.half_life or math.inf)
         return max(0.5**halvings, 1e-12)
+
+    def recipe(self, scaling: Scaling) -> Recipe:
+        recipe = make_recipe(self.config, self.settings, self.survey.output_count, scaling)
+        has_classes = self.one_vs_all or recipe.family.label == "class"
+        if self.model and has_classes and not recipe.starts_at_zero:
+            return replace(recipe, gains_lanes=True)
+        return recipe
 
     def roles(self, split: str) -> Roles:
         purpose = "evaluate" if self.purpose == "train" and split != "train" else self.purpose

@@ -72,7 +72,9 @@ def stage_run(job: Job, command: str, identity: str, **more: Any) -> Files:
     if survey.outputs is not None:
         types["output"] = survey.outputs.type
     manifest = new_manifest(
-        *(command, identity, files.entries.values()),
+        command,
+        identity,
+        files.entries.values(),
         config=described(job.config.model_copy(update={"learner": job.settings[0]})),
         inputs={split: _inputs(job, split) for split in job.shards},
         rows={split: _row_counts(job, split) for split in job.shards},
@@ -107,13 +109,15 @@ def _warnings(job: Job, metrics: dict[str, Any]) -> list[str]:
     if count := sum(outcome.out_of_reach for outcome in job.outcomes):
         warnings.append(f"{count:,} updates were on negative labels, and {NEGATIVE_LABELS}")
     if count := metrics["train"].get("targets_without_maximum"):
-        warnings.append(f"{count:,} targets have no finite maximum likelihood: consider learner.l2")
+        learner, who = job.settings[0], "1 target has" if count == 1 else f"{count:,} targets have"
+        hint = "the labels are all alike" if learner.l1 or learner.l2 else "consider learner.l2"
+        warnings.append(f"{who} no finite maximum likelihood: {hint}")
     wild = map(sum, zip(*filter(None, (outcome.wild for outcome in job.outcomes)), strict=True))
     for name, count in zip(job.config.data.numeric, wild, strict=False):
         if count:
             warnings.append(
-                f"{count:,} examples were not learned from, because their value in column {name!r} "
-                "is far beyond all others. Prediction takes such values as they are: make them null"
+                f"Column {name!r} has values far beyond all its others (examples not learned from: "
+                f"{count:,}). Prediction takes such values as they are, so make them null"
             )
     for warning in warnings:
         logging.getLogger("snowglm").warning(warning)

@@ -60,7 +60,7 @@ class Routed:
         if isinstance(self.place, Block):
             yield self.place
         else:
-            yield from (self.section(job, bucket) for bucket in np.flatnonzero(self.sizes))
+            yield from (self.section(job, bucket) for bucket in np.flatnonzero(self.sizes).tolist())
 
     def section(self, job: Job, bucket: int) -> Block:
         if isinstance(self.place, Block):
@@ -92,6 +92,7 @@ def _resolved_blocks(job: Job, index: int) -> Iterator[Block]:
         return
     blocks, job.survey.blocks[index] = job.survey.blocks[index], []
     for block, new_codes in blocks:
+        assert job.survey.vocabulary is not None
         _resolve(job, block).recode(job.survey.vocabulary, new_codes)
     if all(block.features is job.reading.arena.features for block, _ in blocks):
         blocks = [(concatenate([block for block, _ in blocks]), None)]

@@ -56,7 +56,7 @@ def _train_into(
 def training_job(
     config: Config, shards: dict[str, list[Shard]], space: Workspace, **more: Any
 ) -> Job:
-    learners = {"settings": (config.learner,), "candidates": (config.learner,)}
+    learners: dict[str, Any] = {"settings": (config.learner,), "candidates": (config.learner,)}
     return Job(config, "train", shards, space.scratch, space.staging, **(learners | more))
 
 
@@ -74,7 +74,7 @@ def input_shards(
 def save(run: Run, output: Location, overwrite: bool) -> None:
     """Copy a run to an output of its own."""
     if isinstance(run.files.place, Location):
-        refuse_overlap(output, [str(run.files.place)])
+        refuse_overlap(output, [run.files.place])
     identity = digest(list(run.files.entries.values()))
     with workspace(output, identity, None) as space:
         earlier, is_done = earlier_run(output, "train", identity, overwrite)

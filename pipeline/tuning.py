@@ -21,7 +21,7 @@ from ..learner.training import Training
 from . import names
 from .job import Job, Step
 from .pooling import Shared, finish_shared, restore_shared
-from .recipes import is_auto, is_centred, make_recipe
+from .recipes import is_auto, is_centred
 from .sampling import load_evidence, sampling_rate
 from .vocabulary import Vocabulary, reserved_names
 
@@ -52,7 +52,6 @@ class Tuning:
     scaling: Scaling
     epochs: int
     beliefs: Beliefs
-    gains_lanes: bool
     key_factors: KeyFactors
     limits: np.ndarray
     """[numeric columns, 2]: an example with a value outside these is not learned from."""
@@ -62,9 +61,7 @@ class Tuning:
     """The choices, for the manifest."""
 
     def applied_to(self, recipe: Recipe) -> Recipe:
-        return replace(
-            recipe, epochs=self.epochs, beliefs=self.beliefs, gains_lanes=self.gains_lanes
-        )
+        return replace(recipe, epochs=self.epochs, beliefs=self.beliefs)
 
 
 def _tune(job: Job, _: int) -> Tuning:
@@ -80,9 +77,7 @@ def _tune(job: Job, _: int) -> Tuning:
     else:
         centred = is_centred(job.settings[0])
         scaling = units.scaling_within(values, limits, job.survey.moments.scaling(centred), centred)
-    recipe = make_recipe(job.config, job.settings, job.survey.output_count, scaling)
-    has_classes = job.one_vs_all or recipe.family.label == "class"
-    recipe = replace(recipe, gains_lanes=has_classes and job.model is not None)
+    recipe = job.recipe(scaling)
     if evidence:
         evidence = evidence._replace(
             sample=_tamed(evidence.sample, limits),
@@ -97,13 +92,13 @@ def _tune(job: Job, _: int) -> Tuning:
         assert evidence
         recipe = _in_codes(job, recipe, vocabulary, factors)
         tuned = tune(recipe, evidence, bool(job.settings[0].pool))
-    shared = tuned.shared and finish_shared(job, tuned.shared, vocabulary, evidence, tuned.progress)
+    shared = None
+    if tuned.shared:
+        shared = finish_shared(job, tuned.shared, vocabulary, evidence, tuned.progress)
     own, rate = tuned.recipe, sampling_rate(job)
     record = _record(job, tuned, limits, rate)
     beliefs = Beliefs(own.beliefs.origins, own.beliefs.variances, hubs=own.beliefs.hubs)
-    return Tuning(
-        scaling, own.epochs, beliefs, own.gains_lanes, factors, limits, rate, shared, record
-    )
+    return Tuning(scaling, own.epochs, beliefs, factors, limits, rate, shared, record)
 
 
 def _tamed(examples: Examples, limits: np.ndarray) -> Examples:
