@@ -169,13 +169,13 @@ def report(run: RunPath, output: Output, overwrite: Overwrite = False) -> None:
 @app.command()
 def sweep(config: ConfigPath, overrides: Overrides = None, overwrite: Overwrite = False) -> None:
     """Train each setting of the config's [sweep] grid, rank them, and keep the best."""
+    from .pipeline.overview import leaderboard_rows
+
     started = time.monotonic()
     with reporting():
         result = snowglm.sweep(config, settings=_settings(overrides), overwrite=overwrite)
-    metric = f"{result.ranking['split']}_{result.ranking['metric']}"
-    rows = result.leaderboard.to_pylist()
-    shown = ["rank", *result.swept, "status"]
-    print_table([{**{key: row[key] for key in shown}, metric: row["loss"]} for row in rows])
+    rows = leaderboard_rows(result.leaderboard, result.swept, result.ranking)
+    print_table([{key: row[key] for key in row if key != "reason"} for row in rows])
     for row in rows:
         if row["reason"]:
             say(f"{', '.join(f'{key} = {row[key]}' for key in result.swept)}: {row['reason']}")

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
+
 from .config import SPLITS
 from .highlights import Rows
 from .run_folder import Run
@@ -41,15 +43,11 @@ class Overview:
         return {"targets": self.run.manifest["model"]["targets"], "weights": self.run.weight_count}
 
     def leaderboard(self) -> Rows:
-        """Best first. The column named after the metric has what the settings were ranked by."""
-        if self.sweep is None:
+        if (sweep := self.sweep) is None:
             return []
-        metric = "{split}_{metric}".format_map(self.sweep.manifest["ranking"])
-        shown = ["rank", *self.sweep.manifest["swept"], "status"]
-        return [
-            {**{key: row[key] for key in shown}, metric: row["loss"], "reason": row["reason"]}
-            for row in self.sweep.leaderboard.to_pylist()
-        ]
+        return leaderboard_rows(
+            sweep.leaderboard, sweep.manifest["swept"], sweep.manifest["ranking"]
+        )
 
     def history(self) -> Rows:
         """Newest first."""
@@ -73,3 +71,10 @@ class Overview:
     def local_inputs(self) -> list[str]:
         sources = [s for split in SPLITS for s in as_list(getattr(self.run.config.data, split))]
         return [source for source in sources if source and "://" not in source]
+
+
+def leaderboard_rows(table: pa.Table, swept: list[str], ranking: dict[str, Any]) -> Rows:
+    """Best first, with just the metric that the settings were ranked by."""
+    shown = {key: key for key in ("rank", *swept, "status")}
+    shown |= {f"{ranking['split']}_{ranking['metric']}": "loss", "reason": "reason"}
+    return [{title: row[key] for title, key in shown.items()} for row in table.to_pylist()]

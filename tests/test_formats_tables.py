@@ -223,3 +223,11 @@ def test_faulty_records_are_refused(line, message):
 def test_importing_loads_no_reader():
     code = "import sys, snowglm.pipeline.formats; print({'numba', 'pyarrow.csv'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("form", ["{:.0f}", "{:.2f}", "{:.9f}", "{!r}", "{:.3e}"])
+def test_short_and_long_decimals_equal_pythons(form):
+    seeded = random.Random(0)
+    texts = [form.format(seeded.uniform(-1e6, 1e6) / 10 ** (n % 5)) for n in range(2000)]
+    table = uniform("x,y\nNA,0\n" + "".join(f"{text},0\n" for text in texts))
+    assert table["x"].to_pylist() == [None, *map(float, texts)]

@@ -1,19 +1,9 @@
-"""The rows and fields of a CSV block.
-
-Arrow splits and converts the fields, but it reports no line numbers, and lets a stray quote
-swallow the rows that follow. So a first pass looks at the quotes and the starts of lines.
-"""
-
-import codecs
+"""Where the rows of a CSV block start. This looks only at quotes and the starts of lines."""
 
 import numpy as np
-import pyarrow as pa
-from pyarrow import csv
 
 from snowglm.learner.compiling import inlined, kernel
-from snowglm.pipeline.formats.blocks import NEWLINE, Block, error_at, quoted
-from snowglm.pipeline.formats.cells import MISSING
-from snowglm.pipeline.formats.csv_layout import Layout
+from snowglm.pipeline.formats.blocks import NEWLINE, Block
 from snowglm.pipeline.formats.tape import Malformed, at, is_space
 
 QUOTE = ord('"')
@@ -22,7 +12,7 @@ QUOTE = ord('"')
 def find_rows(block: Block, first: int, separator: str) -> np.ndarray:
     """Return the indices of the lines, from ``first`` on, that start a row that is not empty.
 
-    The block is tidied in place for Arrow, and a last row whose quote is still open is put back.
+    Opening quotes are moved before any padding. A last row whose quote is still open is put back.
     """
     is_quote = block.bytes == QUOTE
     quotes = np.flatnonzero(is_quote) if is_quote.any() else np.empty(0, np.int64)
@@ -38,51 +28,6 @@ def find_rows(block: Block, first: int, separator: str) -> np.ndarray:
     if block.is_last and end < len(block.line_ends):
         raise block.error(int(cursor[0]), "a quote opens here and is never closed")
     return rows[:count]
-
-
-def split_fields(
-    block: Block, rows: np.ndarray, layout: Layout, types: dict[int, pa.DataType]
-) -> list[pa.Array]:
-    """Return the fields at some positions, in the types given. Unusual numbers stay text."""
-    text = pa.py_buffer(block.text[block.start_of(rows[0]) : block.used])
-    if text[:3].to_pybytes() == codecs.BOM_UTF8:  # Arrow would drop it here, but in no other row
-        text = pa.py_buffer(b"\n" + text.to_pybytes())
-    width, uneven = len(layout.header), []
-
-    def note_uneven(row: csv.InvalidRow) -> str:
-        uneven.append(row)
-        return "error"
-
-    try:
-        table = csv.read_csv(
-            pa.BufferReader(text),
-            csv.ReadOptions(
-                column_names=list(map(str, range(width))),
-                use_threads=False,
-                block_size=text.size + 1,
-            ),
-            csv.ParseOptions(delimiter=layout.separator, invalid_row_handler=note_uneven),
-            csv.ConvertOptions(
-                check_utf8=False,
-                column_types={str(position): type for position, type in types.items()},
-                include_columns=list(map(str, types)),
-                null_values=MISSING,
-                decimal_point=layout.decimal_mark or ".",
-            ),
-        ).combine_chunks()
-    except pa.ArrowInvalid as error:
-        if uneven:
-            cause = (
-                f"the header on line {layout.header_line} has {width} fields, but this row has "
-                f"{uneven[0].actual_columns} ({quoted(uneven[0].text)})"
-            )
-            line = block.first_line + rows[uneven[0].number - 1]
-            raise error_at(block.file, line, cause) from None
-        as_text = {position: pa.string() for position in types if types[position] == pa.float64()}
-        if not as_text:
-            raise block.error(0, f"the rows from here on can't be read: {error}") from None
-        return split_fields(block, rows, layout, types | as_text)
-    return [table[str(position)].chunk(0) for position in types]
 
 
 @kernel
@@ -109,10 +54,7 @@ def _scan(
                 while line_ends[line] < quotes[quote]:
                     line += 1
                 quote += 1
-        if _is_empty(text, separator, start):
-            for position in range(start, line_ends[line]):
-                text[position] = NEWLINE  # Arrow skips empty lines
-        else:
+        if not _is_empty(text, separator, start):
             rows[count] = first_line
             count += 1
         line += 1
@@ -131,7 +73,7 @@ def _opens_field(text: np.ndarray, separator: int, row_start: int, quote: int) -
         start -= 1
     if start > row_start and at(text, start - 1) != separator:
         return False
-    text[quote], text[start] = text[start], QUOTE  # Arrow sees quotes only before any padding
+    text[quote], text[start] = text[start], QUOTE
     return True
 
 

@@ -14,8 +14,9 @@ import pyarrow.compute as pc
 from snowglm.pipeline.errors import SnowglmError
 from snowglm.pipeline.formats import cells
 from snowglm.pipeline.formats.blocks import Block, TextFile, error_at
+from snowglm.pipeline.formats.csv_fields import WHOLE, Fields, split_fields
 from snowglm.pipeline.formats.csv_layout import Layout, find_layout, folded, proof_of
-from snowglm.pipeline.formats.csv_rows import find_rows, split_fields
+from snowglm.pipeline.formats.csv_rows import find_rows
 from snowglm.pipeline.formats.inference import NUMBERS, Inference
 from snowglm.pipeline.formats.request import LINE, Request
 
@@ -76,50 +77,57 @@ class _Table:
     ) -> None:
         self.layout, self._positions = layout, positions
         self._request, self._inference = request, inference
-        self._plain_numbers = set(request.numbers if layout.decimal_mark else ())
-        """The columns of numbers that Arrow has so far been able to read by itself."""
+        names = positions.keys() & request.names - request.numbers
+        self._names = {name: positions[name] for name in names}
+        self._numeric = {name: at for name, at in positions.items() if name not in names}
         self._decimal_marks: dict[str, str] = {}
         self._sums: dict[str, float] = defaultdict(float)
         self.total_line: int | None = None
 
     def start(self, block: Block, rows: np.ndarray, pool: Executor) -> Callable[[], pa.RecordBatch]:
         """Split a block in the background. The function returned finishes it, in file order."""
-        types = {position: self._raw_type(name) for name, position in self._positions.items()}
-        fields = pool.submit(split_fields, block, rows, self.layout, types)
-        return lambda: self._batch(block, rows, fields.result())
+        split = pool.submit(self._split, block, rows)
+        return lambda: self._batch(rows, *split.result())
 
-    def _batch(self, block: Block, rows: np.ndarray, fields: list[pa.Array]) -> pa.RecordBatch:
-        lines, columns = block.first_line + rows, {}
-        for (name, position), field in zip(self._positions.items(), fields, strict=True):
+    def _split(self, block: Block, rows: np.ndarray) -> tuple[Fields, dict[str, pa.Array]]:
+        """The work that doesn't depend on earlier blocks."""
+        fields = split_fields(block, rows, self.layout, list(self._numeric.values()))
+        as_names = partial(cells.as_names, decimal_mark=self.layout.decimal_mark or ".")
+        columns = {
+            name: cells.on_distinct(as_names, fields.text(at)) for name, at in self._names.items()
+        }
+        for name, at in self._numeric.items():
+            columns[name] = fields.numbers(at) or fields.text(at)
+        return fields, columns
+
+    def _batch(
+        self, rows: np.ndarray, fields: Fields, split: dict[str, pa.Array]
+    ) -> pa.RecordBatch:
+        block, columns = fields.block, {}
+        lines = block.first_line + rows
+        for name, position in self._positions.items():
             with cells.located(block.file, lines, name):
-                column = self._typed(name, field)
+                column = (
+                    split[name] if name in self._names else self._typed(name, split[name], fields)
+                )
             is_void = not self.layout.header[position] and column.null_count == len(column)
             if not is_void or self._request.asks_for(name):
                 columns[name] = column
         self._watch_for_totals(columns, block.line(rows[-1]), lines[-1])
         return pa.record_batch(columns | {LINE: lines})
 
-    def _raw_type(self, name: str) -> pa.DataType:
-        if name in self._plain_numbers:
-            return pa.float64()
-        is_name = name in self._request.names and name not in self._request.numbers
-        return pa.dictionary(pa.int32(), pa.string()) if is_name else pa.string()
-
-    def _typed(self, name: str, field: pa.Array) -> pa.Array:
-        if field.type == pa.float64():
-            return field
-        if pa.types.is_dictionary(field.type):
-            distinct = pc.ascii_trim_whitespace(field.dictionary)
-            return cells.as_names(distinct, self.layout.decimal_mark or ".").take(field.indices)
-        text = pc.ascii_trim_whitespace(field)
-        mark = self._decimal_mark(name, text)
-        if name not in self._request.numbers:
-            return self._inference.typed(name, cells.without(text, [""]), decimal_mark=mark)
-        if name in self._plain_numbers:
-            parse = partial(cells.decimals, decimal_mark=self.layout.decimal_mark)
-            if cells.attempt(parse, cells.without(field, cells.MISSING)) is None:
-                self._plain_numbers.remove(name)
-        return cells.as_numbers(text, mark)
+    def _typed(self, name: str, column: pa.Array, fields: Fields) -> pa.Array:
+        position, is_number = self._positions[name], name in self._request.numbers
+        if column.type == pa.float64():
+            is_whole, mark = fields.forms[position] == WHOLE, self.layout.decimal_mark
+            if is_whole or not mark or self._decimal_marks.setdefault(name, mark) == mark:
+                typed = column if is_number else self._inference.numbers(name, column, is_whole)
+                if typed is not None:
+                    return typed
+            column = fields.text(position)
+        if is_number:
+            return cells.as_numbers(column, self._decimal_mark(name, column))
+        return self._inference.typed(name, column, decimal_mark=self._decimal_mark(name, column))
 
     def _decimal_mark(self, name: str, text: pa.Array) -> str | None:
         """Go by the column's own numbers where they prove a mark, and else by the file's."""

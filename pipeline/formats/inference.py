@@ -39,8 +39,10 @@ class Inference:
         among: Sequence[pa.DataType] = ANY_TYPE,
         decimal_mark: str | None = ".",
     ) -> pa.Array:
-        values = cells.without(text, cells.MISSING)
         candidates = self.candidates.setdefault(column, None)
+        if candidates == []:
+            return text
+        values = cells.without(text, cells.MISSING)
         if candidates is None and values.null_count == len(values):
             if text.null_count == len(text):
                 return pa.nulls(len(text))
@@ -55,6 +57,16 @@ class Inference:
                 return typed
         self.candidates[column] = []
         return text
+
+    def numbers(self, column: str, numbers: pa.Array, are_whole: bool) -> pa.Array | None:
+        """The same for numbers that are parsed already. None if the column has other values."""
+        candidates = self.candidates.get(column)
+        fitting = [t for t in NUMBERS[not are_whole :] if candidates is None or t in candidates]
+        if not fitting:
+            return None
+        self.candidates[column] = fitting
+        self.only_missing.discard(column)
+        return numbers.cast(fitting[0], safe=False)
 
 
 def _parsed(type: pa.DataType, decimal_mark: str | None, text: pa.Array) -> pa.Array:

@@ -16,7 +16,7 @@ SPACE, TAB, COMMA, COLON, POINT, PLUS, MINUS, ZERO, NINE = b" \t,:.+-09"
 # The tracks of every tape. The last three hold the numbers that are left to Arrow.
 ROW_START, HARD_TEXT, HARD_SLOT, HARD_POSITION, FIRST_FREE_TRACK = range(5)
 
-_POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
+POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
 
 
 class Malformed(Exception):
@@ -170,7 +170,7 @@ def read_number(tape: Tape, track: int, text: np.ndarray, start: int, stop: int)
         places = end - point - 1
     is_whole_word = is_gap(at(text, end)) or at(text, end) == stop
     if is_whole_word and 0 < length + places <= 18 and digits < 2**53:
-        value = digits / _POWERS_OF_TEN[places]
+        value = digits / POWERS_OF_TEN[places]
         put_number(tape, track, -value if first == MINUS else value)
         return end
     end = word_end(text, end, stop, stop)
