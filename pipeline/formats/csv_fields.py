@@ -79,7 +79,7 @@ def _split(
     """Return the first row with another number of fields than ``forms``, and that number."""
     width = len(forms)
     for row in range(len(starts)):
-        position, count = np.int64(starts[row, 0]), 0
+        position, count = int(starts[row, 0]), 0
         while True:
             column = np.uint64(min(count, width - 1))
             end = position
@@ -147,7 +147,7 @@ def _copy_text(
 ) -> None:
     count = 0
     for row in range(len(starts)):
-        start, end = np.int64(starts[row, column]), np.int64(starts[row, column + 1]) - 1
+        start, end = int(starts[row, column]), int(starts[row, column + 1]) - 1
         is_quoted = at(text, start) == QUOTE
         if is_quoted:
             start, end = start + 1, end - 1
