@@ -150,7 +150,7 @@ def _judge_trial(p: _Problem) -> float:
             n[_NEGLIGIBLE] = _NEGLIGIBLE_LOSS * min(abs(value), n[_TOTAL])
     elif not gains or (p.shape.stays_negative and peak > 0 >= n[_PEAK]):
         n[_RETREATS] += 1
-        n[_LENGTH] *= 0.25
+        n[_LENGTH] = _shorter(v, n[_LENGTH])
         at_stake = n[_LENGTH] * _dot(v[_DESCENT], v[_DIRECTION])
         hopeless = at_stake <= 1e-3 * TOLERANCE * max(abs(n[_VALUE]), n[_NEGLIGIBLE])
         return n[_ENDING] if hopeless or n[_RETREATS] > _MOST_RETREATS else RUNNING
@@ -169,6 +169,17 @@ def _judge_trial(p: _Problem) -> float:
     if p.shape.has_precision and peak > _PRECISION_LIMIT / (1 + crawls):
         return UNBOUNDED
     return RUNNING if n[_QUIET] < _PATIENCE and _find_direction(p) else n[_ENDING]
+
+
+@inlined
+def _shorter(v: np.ndarray, length: float) -> float:
+    """A quarter of the step, but not before trying the one that just takes a weight to 0."""
+    nearest = np.inf
+    for i in range(v.shape[1]):
+        if v[_L1, i] and v[_POINT, i] * v[_DIRECTION, i] < 0:
+            nearest = min(nearest, -v[_POINT, i] / (v[_DIRECTION, i] * v[_SCALE, i]))
+    nearest *= 1 + 1e-9
+    return max(nearest, length / 4) if nearest < length else length / 4
 
 
 @inlined

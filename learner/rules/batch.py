@@ -52,7 +52,7 @@ def gather_gradient(model: Model, lesson: Lesson) -> None:
         tally, slope, mass = model.tally[lane], lesson.fit[lane, SLOPE], lesson.weight
         if tally[
             _SEARCHING
-        ]:  # An example that is fitted badly counts, even where the loss is flat.
+        ]:  # A badly fitted example counts even where the loss is flat.
             mass *= max(lesson.fit[lane, CURVATURE], min(abs(slope), 1.0))
         tally[_LOSS] += lesson.losses[lane] * lesson.weight
         tally[_TOTAL_MASS] += mass
