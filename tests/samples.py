@@ -93,7 +93,7 @@ def supported():
         for family in FAMILIES:
             for rule in RULES:
                 try:
-                    learner = resolve(read_config(config(family, rule, "", one_vs_all))).learner
+                    learner = resolve(read_config(config(family, rule, "unread", one_vs_all))).learner
                 except snowglm.SnowglmError:
                     continue
                 if (family_of(learner).name, rule_of(learner).name) == (family, rule):

@@ -15,6 +15,7 @@ from scipy.special import expit, softmax
 import snowglm
 from snowglm.learner.families import CURVATURE, FAMILIES, MEAN, SLOPE
 from snowglm.learner.rules import RULES
+from snowglm.learner.scoring import means
 
 # The distribution at given scores, and the SQL for its mean.
 DISTRIBUTIONS = {
@@ -114,8 +115,6 @@ def test_curvature_is_the_fisher_information(name):
 @pytest.mark.parametrize("name", FAMILIES)
 @pytest.mark.parametrize("size", [-1e300, -800, 800, 1e300])
 def test_extreme_scores_never_predict_nan(name, size):
-    from snowglm.learner.scoring import means
-
     width = len(random_scores(name, np.random.default_rng(0)))
     scores = np.array([[size] * width, [size, *[-size] * (width - 1)]], float)
     assert np.isfinite(means(FAMILIES[name], scores)).all()

@@ -96,6 +96,20 @@ def test_divergence_names_target_row_and_remedy_and_publishes_nothing(tmp_path):
     assert not (output / "manifest.json").exists()
 
 
+@pytest.mark.parametrize(
+    ("label", "learner"),
+    [
+        ("arr_delay", {"rule": "gd", "rate": 1e-7}),
+        ("arr_delay", {"rule": "egd-pm", "rate": 1e-9, "total_weight": 100}),
+        ("late", {"rule": "gd", "rate": 0.003, "family": "bernoulli"}),
+    ],
+    ids=str,
+)
+def test_weights_that_swing_without_end_are_divergence(label, learner):
+    with pytest.raises(DivergenceError, match="standardize"):
+        snowglm.train({"data": FLIGHTS | {"label": label}, "learner": learner})
+
+
 def test_egd_points_to_egd_pm_for_negative_labels(caplog):
     fit({"x": TAME, "y": TAME - 0.2}, EGD)
     assert "egd-pm" in caplog.text
