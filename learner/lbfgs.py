@@ -223,11 +223,12 @@ def _precondition(p: _Problem, vector: np.ndarray) -> None:
         for k in range(outputs):
             i = slot * outputs + k
             slope = vector[i] - v[_SHIFT, i] * vector[max(p.intercept, 0) * outputs + k]
-            v[_SPARE, i] = 0.0 if _is_pinned(v, i) else slope / max(v[_BEND, i], least)
+            slope *= not _is_pinned(v, i)
+            v[_SPARE, i] = slope / max(v[_BEND, i], least)
             together += slope / (total * outputs / 2)
-        if p.shape.has_shares and slot == p.intercept:
-            for i in range(slot * outputs, (slot + 1) * outputs):
-                v[_SPARE, i] += together
+        # However precise the shares, the loss bends only this much when all outputs rise together.
+        for i in range(slot * outputs, (slot + p.shape.has_shares) * outputs):
+            v[_SPARE, i] += together * (not _is_pinned(v, i))
     for k in range(outputs if p.intercept >= 0 else 0):
         for i in range(k, len(vector), outputs):
             v[_SPARE, p.intercept * outputs + k] -= v[_SHIFT, i] * v[_SPARE, i]

@@ -1,5 +1,6 @@
 """Random data and workable settings for any family and rule in the registries."""
 
+import functools
 import os
 
 import numpy as np
@@ -48,6 +49,7 @@ def labels(family, score, rng):
     return {"y": next(y for y in candidates if family.domain.holds(y[:, None] * 1.0).all())}
 
 
+@functools.cache
 def table(family, rows=240, seed=0, targets=4):
     """With missing values, repeated features, rows of weight 0, and ties in ``time``."""
     rng = np.random.default_rng(seed)
@@ -93,7 +95,9 @@ def supported():
         for family in FAMILIES:
             for rule in RULES:
                 try:
-                    learner = resolve(read_config(config(family, rule, "unread", one_vs_all))).learner
+                    learner = resolve(
+                        read_config(config(family, rule, "unread", one_vs_all))
+                    ).learner
                 except snowglm.SnowglmError:
                     continue
                 if (family_of(learner).name, rule_of(learner).name) == (family, rule):

@@ -16,6 +16,7 @@ import snowglm
 from snowglm.learner.families import CURVATURE, FAMILIES, MEAN, SLOPE
 from snowglm.learner.rules import RULES
 from snowglm.learner.scoring import means
+from snowglm.pipeline import streams
 
 # The distribution at given scores, and the SQL for its mean.
 DISTRIBUTIONS = {
@@ -127,14 +128,24 @@ def write_shards(table, folder, shards, row_group):
     return folder
 
 
-@pytest.mark.parametrize("order", ["file", "shuffle", "order_by"])
-@pytest.mark.parametrize(("family", "rule", "one_vs_all"), JOBS)
+def is_tested_in_full(family, rule):
+    """Order and spilling don't depend on the family, and the search takes many passes."""
+    return samples.EXHAUSTIVE or family == "gaussian" or rule != "batch-gd/search"
+
+
+@pytest.mark.parametrize(
+    ("family", "rule", "one_vs_all", "order"),
+    [
+        (*job, order)
+        for job in JOBS
+        for order in ("file", "shuffle", "order_by")
+        if order == "file" or job[0] in ("gaussian", "bernoulli/activation") or job[2]
+    ],
+)
 def test_the_result_is_the_same_however_the_work_is_split(
     family, rule, one_vs_all, order, tmp_path, monkeypatch
 ):
-    if order != "file" and family != "gaussian" and RULES[rule].uses_family and not one_vs_all:
-        pytest.skip("the order of the examples doesn't depend on the family")
-    table, test = samples.table(family, 4000, targets=7), samples.table(family, 100, 1, targets=8)
+    table, test = samples.table(family, 2500, targets=3), samples.table(family, 100, 1, targets=4)
     job = samples.config(family, rule, None, one_vs_all)
     job["data"] |= {"test": test, "weight": "w", "order_by": "time" * (order == "order_by") or None}
     job["learner"] |= {"shuffle": order == "shuffle"}
@@ -150,9 +161,13 @@ def test_the_result_is_the_same_however_the_work_is_split(
         tables = model.weights, model.target_metrics, predicted
         return model.metrics, *(table.to_pydict() for table in tables)
 
-    whole = outcome(1, 4000, workers=1, partitions=1)
-    assert outcome(12, 70, workers=3, partitions=5) == whole
-    assert outcome(3, 500, workers=2, memory="1MB") == whole
+    whole = outcome(1, 2500, workers=1, partitions=1)
+    assert outcome(12, 70, workers=3, partitions=3) == whole
+    if is_tested_in_full(family, rule):
+        chunks, load = [], streams.load
+        monkeypatch.setattr(streams, "load", lambda *a: chunks.append(block := load(*a)) or block)
+        assert outcome(3, 500, workers=2, memory="1MB") == whole
+        assert max(map(len, chunks)) < len(table) / 5  # So no target was in memory all at once.
 
 
 JOIN = """

@@ -50,9 +50,7 @@ def gather_gradient(model: Model, lesson: Lesson) -> None:
     """Sum the loss, its gradient, and each feature's moments (Welford's method)."""
     for lane in range(model.lanes):
         tally, slope, mass = model.tally[lane], lesson.fit[lane, SLOPE], lesson.weight
-        if tally[
-            _SEARCHING
-        ]:  # A badly fitted example counts even where the loss is flat.
+        if tally[_SEARCHING]:  # A badly fitted example counts even where the loss is flat.
             mass *= max(lesson.fit[lane, CURVATURE], min(abs(slope), 1.0))
         tally[_LOSS] += lesson.losses[lane] * lesson.weight
         tally[_TOTAL_MASS] += mass

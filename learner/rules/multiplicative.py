@@ -20,16 +20,22 @@ _WIPING_EXPONENT = -500.0
 
 
 @inlined
+def _factor(step: float, strength: float, at_one: float) -> float:
+    """exp(step × strength). Categories have strength 1, and share one exponential."""
+    return at_one if strength == 1 else math.exp(step * strength)
+
+
+@inlined
 def exponentiated_gradient(model: Model, lesson: Lesson) -> None:
     """w *= rate^(slope × s)."""
     for lane in range(model.lanes):
         setting, slope = model.settings[lane], lesson.fit[lane, SLOPE]
         step = math.log(setting.rate) * slope * pace(model, lesson, lane)
-        largest, steepest, weakest = -1.0, 0.0, np.inf
+        largest, steepest, weakest, at_one = -1.0, 0.0, np.inf, math.exp(step)
         for entry in range(len(lesson.slots)):
             slot, strength = lesson.slots[entry], lesson.strengths[entry]
             if is_linked(model, slot, lane):
-                model.cells[slot, WEIGHT, lane] *= math.exp(step * strength)
+                model.cells[slot, WEIGHT, lane] *= _factor(step, strength, at_one)
                 largest = max(largest, model.cells[slot, WEIGHT, lane])
                 steepest, weakest = min(steepest, step * strength), min(weakest, strength)
         vanished = 0 <= largest < _VANISHED * setting.initial_weight
@@ -102,11 +108,11 @@ def plus_minus(model: Model, lesson: Lesson) -> None:
         setting, tally = model.settings[lane], model.tally[lane]
         step = 2 * setting.rate * setting.total_weight * lesson.fit[lane, SLOPE]
         step *= pace(model, lesson, lane)
-        mass = tally[_MASS]
+        mass, at_one = tally[_MASS], math.exp(step)
         for entry in range(len(lesson.slots)):
             if is_linked(model, lesson.slots[entry], lane):
                 cell = model.cells[lesson.slots[entry], :, lane]
-                ratio = math.exp(step * lesson.strengths[entry])
+                ratio = _factor(step, lesson.strengths[entry], at_one)
                 plus, minus = cell[_PLUS] * ratio, cell[_MINUS] / ratio
                 mass += (plus + minus) - (cell[_PLUS] + cell[_MINUS])
                 cell[WEIGHT], cell[_PLUS], cell[_MINUS] = plus - minus, plus, minus
