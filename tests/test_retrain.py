@@ -345,6 +345,18 @@ def test_compaction_stops_until_it_is_accepted(job, fresh):
     assert job.serves(1, 2, *fresh, 4)
 
 
+def test_under_auto_a_compaction_leaves_the_model_as_it_is(job):
+    job.sections["learner"] = {}
+    job.gate()
+    job.learn(1, 2)
+    before = snowglm.load(job.output)
+    job.compact(1, 2)
+    assert job(accept="compacted") == ("promoted", 3)
+    assert links(snowglm.load(job.output)) == links(before)
+    job.add(3, count=500, slope=-2)
+    assert job() == ("rejected", 4)
+
+
 def test_compaction_into_another_folder_can_be_accepted(job):
     write(job.inbox / "hourly/1.parquet", rows(1))
     job()

@@ -90,11 +90,9 @@ def test_every_setting_equals_its_own_run(tmp_path, case):
 
 @pytest.mark.parametrize("run", [{"runner": "processes"}, {"memory": "1MB", "partitions": 5}])
 def test_any_runner_and_memory_give_the_same_result(tmp_path, run):
-    config = {
-        "data": FLIGHTS,
-        "learner": GD,
-        "sweep": RATES | {"data.numeric": [[], ["dep_delay"]]},
-    }
+    # The winner's data is read again after another's has failed, which workers must not mix up.
+    grid = RATES | {"data.numeric": [["dep_delay"], [], ["nope"]]}
+    config = {"data": SMALL, "learner": GD, "sweep": grid}
     plain = snowglm.sweep(config | {"run": {"output": tmp_path / "plain"}})
     other = snowglm.sweep(config | {"run": {"output": tmp_path / "other"} | run})
     assert other.leaderboard == plain.leaderboard
