@@ -18,7 +18,7 @@ RATES = {"learner.rate": [0.001, 0.1, 0.01]}
 GRIDS = {
     "penalties and min_count": (
         SMALL,
-        GD | {"average": True},
+        GD,
         {"learner.l1": [0, 0.5], "learner.l2": [0, 0.1], "learner.min_count": [1, 3]},
     ),
     "data keys and orders": (
