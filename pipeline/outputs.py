@@ -10,8 +10,8 @@ from .errors import SnowglmError
 from .files import Files
 from .locks import locked
 from .shards import Shard, as_list, is_path, would_be_read
-from .storage import Location
-from .workspace import CURRENT, WORK, Refused, clear, files_of, read_manifest, refuse_other_files
+from .storage import WORK, Location
+from .workspace import CURRENT, Refused, clear, files_of, read_manifest, refuse_other_files
 
 
 def output_of(config: Config) -> Location:

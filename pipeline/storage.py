@@ -16,7 +16,9 @@ from pyarrow import fs
 
 from .errors import SnowglmError
 
-DRAFT = ".snowglm-draft"
+WORK = ".snowglm"
+"""In the name of every file and folder that snowglm only works in."""
+DRAFT = f"{WORK}-draft"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _LARGEST_COPY_BYTES = 5e9
 """S3 copies no larger object in one request."""
@@ -63,6 +65,11 @@ class Location:
     @property
     def parent(self) -> "Location":
         return self.at(posixpath.dirname(self.path))
+
+    @property
+    def visible(self) -> "Location":
+        """For messages: the nearest place that the user knows of."""
+        return self.parent.visible if WORK in self.path else self
 
     def contains(self, other: "Location") -> bool:
         """Whether ``other`` is this location or lies below it, whatever links lead there."""
@@ -116,7 +123,7 @@ class Location:
                 draft.delete()
             if isinstance(error, OSError) and error.errno in _NO_ROOM:
                 raise OSError(
-                    f"can't write {self}: {os.strerror(error.errno)}. Make room, or set "
+                    f"can't write to {self.visible}: {os.strerror(error.errno)}. Make room, or set "
                     "run.scratch to another disk, and run the command again"
                 ) from None
             raise

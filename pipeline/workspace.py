@@ -21,10 +21,10 @@ import xxhash
 
 from .errors import SnowglmError, WorkerError
 from .locks import LOCK, Busy, locked
-from .storage import DRAFT, Location, json_bytes
+from .storage import DRAFT, WORK, Location, json_bytes
 
 FORMAT_VERSION = 1
-MANIFEST, CURRENT, WORK = "manifest.json", "CURRENT", ".snowglm"
+MANIFEST, CURRENT = "manifest.json", "CURRENT"
 _SWAP, _FILES = "swap.json", "files"
 _SWAP_WAIT_SECONDS, _REQUESTS_AT_ONCE = 10, 16
 
@@ -129,6 +129,7 @@ def temporary_folder(root: str | None) -> Iterator[Location]:
             _delete_abandoned(folder.parent)
             stack.enter_context(locked(folder, folder))
             stack.callback(clear, folder)
+            os.mkdir((folder / _FILES).path)
         yield folder / _FILES
 
 

@@ -11,12 +11,9 @@ import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
 from distributed_jobs import (
     PLAIN_GD,
-    STAGED_WEIGHTS,
-    Trap,
     assert_same,
     assert_tidy,
     contents,
-    dask_cluster,
     write_routed,
 )
 from helpers import cli, write_config
@@ -129,19 +126,6 @@ def test_a_job_that_starts_later_takes_the_output_over(config, reference, tmp_pa
 def test_a_transform_that_lacks_its_data_is_refused_at_once(reference):
     with pytest.raises(snowglm.SnowglmError, match="give both run and data"):
         pipeline() | Evaluate(reference.path)
-
-
-def test_the_transforms_on_dask(config, data, shards, reference, tmp_path, tmp_path_factory):
-    trap, file = Trap(tmp_path_factory.mktemp("trap")), tmp_path / "predictions.parquet"
-    with dask_cluster(trap) as settings:
-        p = pipeline(*settings["run.beam_options"], "--dask_npartitions=2")
-        p | beam.Create(shards) | Train(config) | Predict(data=data["train"], output=file)
-        result = p.run()
-        with result.client:
-            result.wait_until_finish()
-    assert trap.writes(STAGED_WEIGHTS) and trap.writes("*/manifest.json") and trap.writes(str(file))
-    assert_same(snowglm.load(tmp_path / "run"), reference)
-    assert pq.read_table(file)["prediction"] == reference.predict(data["train"])["prediction"]
 
 
 def test_the_command_shows_its_own_message_and_none_of_beams(config, tmp_path):

@@ -186,7 +186,7 @@ def test_a_full_disk_gives_a_short_message(config, output, earlier, assert_rerun
         resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
 
     errors = cli("train", config, "--overwrite", status=1, preexec_fn=leave_little_room).stderr
-    assert f"can't write {output}" in errors.splitlines()[-1]
+    assert f"can't write to {output}:" in errors.splitlines()[-1]
     assert "Make room" in errors.splitlines()[-1]
     assert published(output) == earlier
     assert_rerun_completes()

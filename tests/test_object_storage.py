@@ -100,9 +100,8 @@ def config(data, bucket):
     return {"data": data | {"train": bucket.url("rows")}, "learner": PLAIN_GD, "run": run}
 
 
-@pytest.mark.parametrize("runner", ["processes", "beam"])
-def test_a_job_that_is_all_on_s3(runner, config, bucket, reference):
-    model = snowglm.train(config, settings={"run.runner": runner})
+def test_worker_processes_read_spill_and_write_there(config, bucket, reference):
+    model = snowglm.train(config, settings={"run.runner": "processes"})
     assert_same(snowglm.load(bucket.url("run")), reference)
     bucket.assert_holds_only(model)
 
@@ -183,7 +182,7 @@ def test_a_job_that_has_lost_its_lock_does_not_publish(config, bucket, monkeypat
     assert "run/manifest.json" not in bucket.files()
 
 
-def test_credentials_are_in_no_file(config, bucket, monkeypatch):
+def test_beam_runs_there_with_credentials_in_no_file(config, bucket, reference, monkeypatch):
     def note(self, content):
         written[self.name] = bytes(content)
         write(self, content)
@@ -191,7 +190,9 @@ def test_credentials_are_in_no_file(config, bucket, monkeypatch):
     written, write = {}, Location.write
     monkeypatch.setattr(Location, "write", note)
     options = [f"--s3_secret_access_key={SECRET}"]
-    snowglm.train(config, settings={"run.runner": "beam", "run.beam_options": options})
+    model = snowglm.train(config, settings={"run.runner": "beam", "run.beam_options": options})
+    assert_same(model, reference)
+    bucket.assert_holds_only(model)
     written["manifest"] = Location.of(bucket.url("run/manifest.json")).read().to_pybytes()
     assert "job-0" in written
     assert not [name for name, content in written.items() if SECRET.encode() in content]

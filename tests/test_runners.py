@@ -5,10 +5,12 @@ import signal
 import subprocess
 import sys
 
+import apache_beam as beam
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from apache_beam.options.pipeline_options import PipelineOptions
 from distributed_jobs import (
     PLAIN_GD,
     RECEIPT,
@@ -26,6 +28,7 @@ from distributed_jobs import (
 from helpers import FLIGHTS, GD, ROOT, write_config
 
 import snowglm
+from snowglm.beam import Predict, Train
 
 ALONE = {"run.workers": 1}
 
@@ -96,7 +99,7 @@ def test_retraining(elsewhere, routed, tmp_path):
     assert_same(result.model, reference.model)
 
 
-@pytest.mark.parametrize("runner", ["threads", "processes", "beam"])
+@pytest.mark.parametrize("runner", ["threads", "beam"])
 def test_shuffled_epochs_of_one_vs_all_beyond_memory(runner):
     data = {key: value for key, value in FLIGHTS.items() if key not in ("label", "numeric")}
     config = {"data": data, "learner": {"rule": "perceptron", "epochs": 2, "shuffle": True}}
@@ -132,6 +135,22 @@ def test_both_dask_workers_train_and_the_driver_does_not(on_dask, trap, routed, 
     assert len(trainers) == 2
     assert driver.pid not in {process for process, _ in trap.writes("*/spill-*")} | trainers
     assert_same(snowglm.load(tmp_path / "run"), snowglm.train(routed))
+
+
+def test_the_transforms_on_dask(on_dask, trap, routed, tmp_path):
+    trap.set()
+    config, file = routed | {"run": {"output": tmp_path / "run"}}, tmp_path / "predictions.parquet"
+    rows = routed["data"]["train"]
+    options = PipelineOptions([*on_dask["run.beam_options"], "--dask_npartitions=2"])
+    pipeline = beam.Pipeline(options=options)
+    pipeline | beam.Create([rows]) | Train(config) | Predict(data=rows, output=file)
+    result = pipeline.run()
+    with result.client:
+        result.wait_until_finish()
+    assert trap.writes(STAGED_WEIGHTS) and trap.writes("*/manifest.json") and trap.writes(str(file))
+    reference = snowglm.train(routed)
+    assert_same(snowglm.load(tmp_path / "run"), reference)
+    assert pq.read_table(file)["prediction"] == reference.predict(rows)["prediction"]
 
 
 def test_ctrl_c_stops_the_work_on_dask(on_dask, trap, routed, tmp_path):

@@ -90,8 +90,9 @@ class Ticket:
             stored = memoryview(file.read()).cast("B")
         except FileNotFoundError:
             raise WorkerError(
-                f"{file} is missing. Either another job has taken over the output, or not every "
-                "worker can reach that folder: run.scratch names another"
+                f"a scratch file in {file.visible} is missing. The cluster has stopped, another "
+                "job has taken over the output, or some worker can't reach that folder, in which "
+                "case set run.scratch"
             ) from None
         signature, content = stored[:_SIGNATURE_BYTES], stored[_SIGNATURE_BYTES:]
         if not hmac.compare_digest(signature, self._signature(name, content)):
