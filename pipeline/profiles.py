@@ -147,10 +147,8 @@ def _plain(values: pa.Array, may_spell_missing: bool) -> pa.Array:
     """The values in the simplest of the types that could hold them."""
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
-    if values.type in (pa.string_view(), pa.large_string()):
+    if values.type == pa.large_string():
         return values.cast(TEXT)
-    if values.type == pa.binary_view():
-        return values.cast(pa.binary())
     if values.type == pa.float16() or pa.types.is_decimal(values.type):
         return arrow(columns.numbers(values), np.asarray(values.is_valid()))
     if may_spell_missing and values.type == TEXT:  # Only `NA` so far: numbers may yet follow.

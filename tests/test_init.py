@@ -4,6 +4,7 @@ import datetime
 import tomllib
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
@@ -12,6 +13,7 @@ from helpers import FLIGHTS, GD, SHARED, cli, needs_shared
 
 import snowglm
 from snowglm.pipeline import profiles
+from snowglm.pipeline.convert import convert
 from snowglm.pipeline.first_config import write_first_config
 from snowglm.pipeline.formats import blocks
 from snowglm.pipeline.storage import Location
@@ -172,6 +174,15 @@ def test_folders_and_shards_that_differ(init, tmp_path):
     assert config["left_out"] == {"z": "is missing from 'us.parquet'"}
     model = snowglm.train(tmp_path / "job.toml", settings=QUICK)
     assert model.target_metrics["target"].to_pylist() == ["eu", "us"]
+
+
+def test_a_polars_file_before_and_after_convert(init, tmp_path):
+    frame = pl.DataFrame({"y": Y, "tags": [["a", "b"][: n % 3] for n in range(ROWS)]})
+    frame = frame.with_columns(kind=pl.Series(["u", "v"] * (ROWS // 2), dtype=pl.Categorical))
+    frame.write_ipc(tmp_path / "in.arrow")
+    convert(tmp_path / "in.arrow", Location.of(tmp_path / "shards"))
+    for source in "in.arrow", "shards":
+        assert init(tmp_path / source, overwrite=True)["categorical"] == ["tags", "kind"]
 
 
 def test_lists_of_classes_are_one_vs_all(init):
