@@ -17,7 +17,7 @@ def pick_per_target(
     """Return the weights of the picked lanes, and reduce the outcome to those."""
     recipe, sums = training.recipe, outcome.cards["train"]["sums"]
     failed = failed_lanes(training, weights).reshape(len(sums), recipe.groups, -1).any(axis=2)
-    if (hopeless := failed.all(axis=1)).any():
+    if (hopeless := np.all(failed, axis=1)).any():
         target = layout.targets[int(hopeless.argmax())].as_py()
         raise DivergenceError(f"target {target!r} diverged under every setting: add a lower rate")
     losses = np.nan_to_num(sums[..., metrics.LOSS], nan=np.finfo(np.float64).max)
