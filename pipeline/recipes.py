@@ -166,7 +166,7 @@ def make_recipe(
         scaling=scaling,
         centred=is_centred(first) and bool(config.data.numeric),
         one_vs_all=is_one_vs_all(config),
-        links_on_positive=classifies and first.link_on != "all",
+        links_on_positive=classifies and first.link_on != "all" and not is_auto(first),
         averaged=bool(first.average),
         beliefs=Beliefs(np.zeros((dense, outputs)), hubs=auto.HUBS),
     )

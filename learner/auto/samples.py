@@ -1,9 +1,13 @@
 """Rearranging the in-memory examples that auto makes its choices on."""
 
+import math
+
 import numpy as np
 
-from ..arrays import Examples
+from ..arrays import Examples, prefetch_ahead
 from ..compiling import kernel
+
+_FEWEST_MODELS = 8
 
 
 def select(
@@ -26,6 +30,18 @@ def places_in_model(examples: Examples) -> tuple[np.ndarray, np.ndarray]:
     sizes = np.diff(examples.bounds)
     firsts = np.repeat(examples.bounds[:-1], sizes)
     return np.arange(len(firsts)) - firsts, np.repeat(sizes, sizes)
+
+
+def thinned(examples: Examples, most: int) -> Examples:
+    """About so many examples: of fewer models, and fewer of each."""
+    sizes, share = np.diff(examples.bounds), most / len(examples.rows)
+    if share >= 1:
+        return examples
+    stride = min(math.ceil(share**-0.5), max(len(sizes) // _FEWEST_MODELS, 1))
+    kept = np.minimum(np.ceil(sizes * share * stride).astype(np.int64), sizes)
+    kept[np.arange(len(sizes)) % stride > 0] = 0
+    earlier, _ = places_in_model(examples)
+    return select(examples, np.flatnonzero(earlier < np.repeat(kept, sizes)), kept[kept > 0])
 
 
 def reshuffled(examples: Examples, orders: int) -> Examples:
@@ -58,6 +74,7 @@ def with_feature(examples: Examples, codes: np.ndarray) -> Examples:
 @kernel
 def _copy_entries(source: Examples, copy: Examples) -> None:
     for example in range(len(source.spans)):
+        prefetch_ahead(source, example)
         start, stop, to = source.spans[example, 0], source.spans[example, 1], copy.spans[example, 0]
         for entry in range(stop - start):
             copy.features[to + entry] = source.features[start + entry]

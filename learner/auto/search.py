@@ -17,7 +17,7 @@ from .samples import places_in_model, reshuffled
 SEARCH_EXAMPLES = 1 << 15
 _FEWEST_EXAMPLES, _MOST_ORDERS = 1 << 10, 8
 _TRIAL_BUDGET = 1 << 24
-_STRIDES, _LONGEST_WALK = (8.0, 8.0, 2.0), 6
+_STRIDES, _LONGEST_WALK = (8.0, 8.0, 2.0), 16
 _CLEAR_GAIN = 0.25
 """A step must save this share of one example's loss, and more where the tails are heavy."""
 _VAGUE = 1e4
@@ -45,7 +45,7 @@ class Null(NamedTuple):
 def null_model(recipe: Recipe, examples: Examples) -> Null:
     examples = as_one_model(examples)._replace(spans=np.zeros_like(examples.spans))
     bare = Scaling(np.zeros(0), np.zeros(0))
-    recipe = replace(recipe, intercept=True, centred=True, scaling=bare, links_on_positive=False)
+    recipe = replace(recipe, intercept=True, centred=True, scaling=bare)
     origins, unit = np.zeros((1, recipe.outputs)), 1 / examples.weights.mean()
     labels_vary = (examples.labels != examples.labels[0]).any()
     means = slice(1 if recipe.family.outputs else None)
@@ -76,20 +76,29 @@ def tuned(
     loss_under = functools.cache(_judge(recipe, examples))
     margin = _CLEAR_GAIN * null.tails / len(examples.rows)
 
+    def beats(one: Variances, other: Variances) -> bool:
+        return loss_under(one) < loss_under(other) - margin * abs(loss_under(other))
+
     def walk(start: Variances, kind: int, stride: float) -> Variances:
         for _ in range(_LONGEST_WALK):
-            step = (*start[:kind], start[kind] * stride, *start[kind + 1 :])
-            if not loss_under(step) < loss_under(start) - margin * abs(loss_under(start)):
+            if not beats(step := _with(start, kind, start[kind] * stride), start):
                 break
             start = step
         return start
 
-    best = tuple(recipe.beliefs.variances.tolist())
+    best = guess = tuple(recipe.beliefs.variances.tolist())
     for stride in _STRIDES:
         for kind in kinds:
+            # It may have grown only to make up for another, and a vague prior has no slope back.
+            if best[kind] > guess[kind] and not beats(best, back := _with(best, kind, guess[kind])):
+                best = back
             higher = walk(best, kind, stride)
             best = higher if higher != best or kind in only_up else walk(best, kind, 1 / stride)
     return believing(recipe, variances=np.array(best))
+
+
+def _with(variances: Variances, kind: int, variance: float) -> Variances:
+    return *variances[:kind], variance, *variances[kind + 1 :]
 
 
 def _judge(recipe: Recipe, examples: Examples) -> Callable[[Variances], float]:

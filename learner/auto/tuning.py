@@ -10,7 +10,7 @@ from ..recipe import Recipe
 from ..rules.auto import HUBS, OF_INTERCEPT, OF_KEYED, OF_NUMERIC, OF_TARGET
 from ..training import Training
 from .fitting import believing, cost_of, fit, go_through, offset_by
-from .samples import select, with_feature
+from .samples import select, thinned, with_feature
 from .search import Null, null_model, search_size, tuned
 
 _FEW_EXAMPLES, _EPOCHS_FOR_FEW = 1 << 17, 4
@@ -51,16 +51,17 @@ def tune(recipe: Recipe, evidence: Evidence, pool: bool) -> Tuned:
     # A target's covariance should not take more room than its examples.
     hubs = int(np.clip(evidence.examples // evidence.targets, _FEWEST_HUBS, HUBS))
     own = believing(recipe, hubs=hubs)
+    by_target = thinned(evidence.by_target, 4 * search_size(own, evidence.by_target))
     if not pool:
-        return Tuned(tuned(own, evidence.by_target, null, _kinds(own)))
+        return Tuned(tuned(own, by_target, null, _kinds(own)))
 
-    sample, kinds = with_targets(recipe, evidence), [OF_TARGET, *_kinds(recipe)]
+    sample, kinds = with_targets(recipe, evidence), _kinds(recipe, OF_TARGET)
     shared = Training(_one_model(recipe, sample, len(sample.rows), null, kinds), 1)
     progress = go_through(shared, sample, recipe.epochs, hides_last=True)
     del sample
     beliefs = own.beliefs
     own = believing(own, origins=np.zeros_like(beliefs.origins), variances=beliefs.variances / 16)
-    own = tuned(own, offset_by(evidence.by_target, shared), null, _kinds(own))
+    own = tuned(own, offset_by(by_target, shared), null, _kinds(own))
     if recipe.epochs > 1:
         _refit(shared, own, evidence)
     return Tuned(own, shared, progress)
@@ -89,9 +90,9 @@ def _fan_out(recipe: Recipe, evidence: Evidence) -> float:
     return evidence.targets / recipe.lanes if recipe.one_vs_all else 1
 
 
-def _kinds(recipe: Recipe) -> list[int]:
+def _kinds(recipe: Recipe, *more: int) -> list[int]:
     numeric = len(recipe.scaling.centres) > 0
-    return [OF_NUMERIC] * numeric + [OF_KEYED] + [OF_INTERCEPT] * recipe.intercept
+    return [OF_NUMERIC] * numeric + [*more, OF_KEYED] + [OF_INTERCEPT] * recipe.intercept
 
 
 def _null_model(recipe: Recipe, sample: Examples) -> Null:

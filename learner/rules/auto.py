@@ -194,7 +194,7 @@ AUTO = register(
     Rule(
         "auto",
         do_nothing,
-        {"pool": True, "min_count": 1, "link_on": "all"},
+        {"pool": True, "min_count": 1},
         update_under=_update_under,
         start=start,
         fade=_fade,
