@@ -110,7 +110,11 @@ def _warnings(job: Job, metrics: dict[str, Any]) -> list[str]:
         warnings.append(f"{count:,} updates were on negative labels, and {NEGATIVE_LABELS}")
     if count := metrics["train"].get("targets_without_maximum"):
         learner, who = job.settings[0], "1 target has" if count == 1 else f"{count:,} targets have"
-        hint = "the labels are all alike" if learner.l1 or learner.l2 else "consider learner.l2"
+        hint = (
+            "labels all alike, or fitted exactly"
+            if learner.l1 or learner.l2
+            else "consider learner.l2"
+        )
         warnings.append(f"{who} no finite maximum likelihood: {hint}")
     wild = map(sum, zip(*filter(None, (outcome.wild for outcome in job.outcomes)), strict=True))
     for name, count in zip(job.config.data.numeric, wild, strict=False):
