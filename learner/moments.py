@@ -69,7 +69,7 @@ def _add_digits(starts: np.ndarray, strengths: np.ndarray, digits: np.ndarray) -
             if not abs(value) < np.inf:
                 continue
             bits = np.float64(value).view(np.int64)
-            exponent = (bits >> 52) & 0x7FF
+            exponent = int(bits >> 52) & 0x7FF
             whole = (bits & ((1 << 52) - 1)) | (np.int64(exponent > 0) << 52)
             a, b, c = whole & mask, (whole >> _DIGIT) & mask, whole >> 2 * _DIGIT
             sign, row = -1 if bits < 0 else 1, digits[column, max(exponent, 1)]
