@@ -87,7 +87,7 @@ def _scoring_loop(one_lane: bool) -> Callable[..., None]:
                     slot = _slot_of(INTERCEPT, slot_after, first, unlinked)
                     total = add(total, sums, values, slot, 1.0)
                 for column in range(numeric):
-                    value = np.float64(examples.strengths[start + column])
+                    value: float = np.float64(examples.strengths[start + column])
                     slot = _slot_of(NUMERIC + column, slot_after, first, unlinked)
                     if value != value:
                         value, slot = (
@@ -111,7 +111,7 @@ def _scoring_loop(one_lane: bool) -> Callable[..., None]:
 @inlined
 def _slot_of(feature: int, slot_after: np.ndarray, first: int, otherwise: int) -> int:
     known = np.int64(slot_after[feature])
-    return known - 1 if known > first else otherwise
+    return int(known) - 1 if known > first else otherwise
 
 
 def means(family: Family, scores: np.ndarray) -> np.ndarray:

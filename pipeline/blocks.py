@@ -116,7 +116,8 @@ def copy_into(arena: Arena, blocks: Iterable[Block]) -> Block:
     for span, new_codes in zip(itertools.pairwise(ends), recodings, strict=True):
         if new_codes is not None:
             _recode_rows(read_only(np.array([span])), arena.features, new_codes)
-    return Block(_joined_examples(copies), *(some[: ends[-1]] for some in arena), vocabulary)
+    features, strengths = (entries[: ends[-1]] for entries in arena)
+    return Block(_joined_examples(copies), features, strengths, vocabulary)
 
 
 def compact(features: np.ndarray, vocabulary: Vocabulary) -> np.ndarray:

@@ -40,8 +40,8 @@ def encode(
     active[found.examples["row"]] = True
     keyed = [_read_keyed(batch, column, active) for column in data.keyed]
     sizes = np.full(len(batch), len(data.numeric))
-    for column in keyed:
-        sizes += column.lengths
+    for read in keyed:
+        sizes += read.lengths
     sizes *= active
     ends = np.cumsum(sizes)
     size = int(ends[-1]) if len(ends) else 0
@@ -62,7 +62,7 @@ def encode(
         base += len(keys)
 
     examples = {**found.examples, "span": spans.take(found.examples["row"], axis=0)}
-    vocabulary = Vocabulary.of_columns(reserved, [column.keys for column in keyed])
+    vocabulary = Vocabulary.of_columns(reserved, [read.keys for read in keyed])
     return Block(examples, *arena, vocabulary, found.names), start + size
 
 

@@ -1,13 +1,14 @@
 """Names (of targets, classes and features) as Arrow arrays of int64 or text, and their codes."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 INTEGER, TEXT = pa.int64(), pa.string()
-Names = pa.Array | range
+Names: TypeAlias = pa.Array | range
 """A range stands for those integers, whether or not all of them occur."""
 _DTYPES = {pa.from_numpy_dtype(np.dtype(code)): np.dtype(code) for code in "bhilBHILfd"}
 

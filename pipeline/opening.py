@@ -96,11 +96,11 @@ def _plan_reading(job: Job, opened: list[tuple[str, list[list[Piece]], Types]]) 
     units, entry = [], 0
     for split, shards in by_shard.items():
         row = 0
-        for pieces in _runs([p for some in shards for p in some], size, unit_bytes):
-            rows = sum(piece.rows for piece in pieces)
-            batch_rows = max(int(batch_bytes * rows / sum(map(size, pieces))), 64)
-            units.append(Unit(split, pieces, row, entry, batch_rows))
-            row, entry = row + rows, entry + sum(piece.entries for piece in pieces)
+        for some in _runs(list(itertools.chain(*shards)), size, unit_bytes):
+            rows = sum(piece.rows for piece in some)
+            batch_rows = max(int(batch_bytes * rows / sum(map(size, some))), 64)
+            units.append(Unit(split, some, row, entry, batch_rows))
+            row, entry = row + rows, entry + sum(piece.entries for piece in some)
 
     shard_rows = {s: [sum(p.rows for p in some) for some in by_shard[s]] for s in by_shard}
     arena = Arena.of(entry, needs_float64) if in_memory else None

@@ -20,7 +20,7 @@ from .storage import Location
 _ARROW_SUFFIXES = (".arrow", ".arrows", ".feather", ".ipc")
 _ROWS_IN_A_SLICE = 1 << 17
 # In nanoseconds, the far dates that Spark writes as INT96 would wrap around.
-_PARQUET_TYPES = {"arrow_extensions_enabled": False, "coerce_int96_timestamp_unit": "us"}
+PARQUET_TYPES = {"arrow_extensions_enabled": False, "coerce_int96_timestamp_unit": "us"}
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ def _sources(
     else:
         with naming_damage(name), _open(source) as file:
             if kind == "parquet":
-                parquet = pq.ParquetFile(file, **_PARQUET_TYPES)
+                parquet = pq.ParquetFile(file, **PARQUET_TYPES)
                 yield source, parquet.schema_arrow, _row_groups(name, parquet.metadata, roles)
                 return
             if file.read_at(6, 0) == b"ARROW1":
@@ -283,7 +283,8 @@ def _read_each(
     as_codes: frozenset[str],
     threads: bool,
 ) -> Iterator[pa.RecordBatch]:
-    source = reader = None
+    source: Location | None = None
+    reader: pq.ParquetFile = None
     for piece in pieces:
         from_path = dict(piece.path_values)
         stored = [name for name in wanted if name not in from_path]
@@ -298,9 +299,8 @@ def _read_each(
                 )
             else:
                 # Opened anew each time, so that the pages of a mapped file are let go.
-                batch = _arrow_reader(_open(piece.source), stored).get_batch(piece.group)
-                batch = batch.slice(piece.skip, piece.rows)
-                batches = (batch.slice(at, batch_rows) for at in range(0, piece.rows, batch_rows))
+                whole = _arrow_reader(_open(piece.source), stored).get_batch(piece.group)
+                batches = pa.table(whole.slice(piece.skip, piece.rows)).to_batches(batch_rows)
             rows = 0
             for batch in batches:
                 for name in from_path.keys() & wanted:
@@ -328,5 +328,5 @@ def _parquet_reader(source: Location, as_codes: frozenset[str]) -> pq.ParquetFil
         buffer_size=1 << 20 if source.is_local else 1 << 23,
         pre_buffer=False,
         page_checksum_verification=True,
-        **_PARQUET_TYPES,
+        **PARQUET_TYPES,
     )

@@ -15,7 +15,7 @@ class _HideUnneeded:
 
 
 def start_quickly() -> None:
-    """Arrow and Numba import pandas and SciPy where they can, which takes longer than a small job."""
+    """Arrow and Numba import pandas and SciPy if they can, which takes longer than a small job."""
     sys.meta_path.insert(0, _HideUnneeded())
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Nothing uses BLAS, whose threads spin.
     # So that NumPy can reuse the memory that Arrow has freed, and the other way round.

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from .formats.blocks import Opener
-from .pieces import _PARQUET_TYPES, arrow_stream, naming_damage
+from .pieces import PARQUET_TYPES, arrow_stream, naming_damage
 from .shards import Shard
 from .storage import Location
 
@@ -27,7 +27,7 @@ def _read(shard: Shard, kind: str, scattered: bool) -> Iterator[pa.RecordBatch]:
     assert isinstance(shard.source, Location)
     with naming_damage(shard.name), shard.source.open() as file:
         if kind == "parquet":
-            options = {"page_checksum_verification": True, **_PARQUET_TYPES}
+            options = {"page_checksum_verification": True, **PARQUET_TYPES}
             parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, **options)
             for index in _order(parquet.num_row_groups, scattered):
                 group = parquet.metadata.row_group(index)
