@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
-from .pipeline import predict as scoring
-from .pipeline import train as training
+from .pipeline.commands import predict as scoring
+from .pipeline.commands import train as training
 from .pipeline.config import ConfigSource, read_config
-from .pipeline.run_folder import Run
+from .pipeline.folder.run import Run
 from .pipeline.storage import Location
 
 PathLike = str | os.PathLike[str]
@@ -126,7 +126,7 @@ class Sweep:
 
 def sweep(config: ConfigSource, *, settings: Settings = None, overwrite: bool = False) -> Sweep:
     """Train each setting of the config's ``sweep`` grid, and keep the best in ``run.output``."""
-    from .pipeline.sweep import sweep
+    from .pipeline.commands.sweep import sweep
 
     done = sweep(read_config(config, settings), overwrite)
     return Sweep(
@@ -156,7 +156,7 @@ def retrain(
     rebuild : whether to train afresh on all the shards.
     accept : what unknown shards are, if consumed ones have vanished beside them.
     """
-    from .pipeline.retrain import retrain
+    from .pipeline.retraining.retrain import retrain
 
     status, version, run = retrain(read_config(config, settings), rebuild, accept)
     return Retraining(status, version, Model(run))
@@ -164,7 +164,7 @@ def retrain(
 
 def rollback(folder: PathLike, *, to: int | str | None = None) -> str:
     """Put a version in service, by default the one before the present one. Return its name."""
-    from .pipeline.versions import roll_back
+    from .pipeline.retraining.versions import roll_back
 
     return roll_back(Location.of(folder), None if to is None else str(to))
 

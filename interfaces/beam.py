@@ -13,13 +13,19 @@ import os
 from typing import Any
 
 from .api import Data, PathLike, Settings
+from .pipeline.commands.remote import (
+    Command,
+    EvaluateCommand,
+    PredictCommand,
+    Scoring,
+    TrainCommand,
+)
 from .pipeline.config import ConfigSource, Run, read_config
 from .pipeline.errors import SnowglmError
-from .pipeline.outputs import output_of
+from .pipeline.folder.outputs import output_of
+from .pipeline.inputs.shards import as_list, is_path
 from .pipeline.recipes import resolve
-from .pipeline.remote import Command, EvaluateCommand, PredictCommand, Scoring, TrainCommand
 from .pipeline.runners.beam_graph import RunSteps, beam, seeds
-from .pipeline.shards import as_list, is_path
 
 __all__ = ["Evaluate", "Predict", "Train"]
 

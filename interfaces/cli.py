@@ -70,7 +70,7 @@ def init(
     overwrite: Overwrite = False,
 ) -> None:
     """Look at the data, and write a commented config that runs."""
-    from .pipeline.first_config import write_first_config
+    from .pipeline.insight.first_config import write_first_config
 
     options = label, target, test or (), format, target_ids, overwrite
     with reporting():
@@ -90,7 +90,7 @@ def init(
 def train(config: ConfigPath, overrides: Overrides = None, overwrite: Overwrite = False) -> None:
     """Train the job that a config describes, and write its run folder."""
     from .pipeline.config import read_config
-    from .pipeline.outputs import output_of
+    from .pipeline.folder.outputs import output_of
 
     started, settings = time.monotonic(), _settings(overrides)
     output_of(read_config(config, settings))
@@ -148,7 +148,7 @@ def inspect(
 ) -> None:
     """Show a run's metrics, its best and worst targets, and its strongest weights."""
     from .inspection import print_overview, print_target
-    from .pipeline.overview import Overview
+    from .pipeline.insight.overview import Overview
 
     if target is None:
         print_overview(Overview.at(_location(run)), top)
@@ -169,7 +169,7 @@ def report(run: RunPath, output: Output, overwrite: Overwrite = False) -> None:
 @app.command()
 def sweep(config: ConfigPath, overrides: Overrides = None, overwrite: Overwrite = False) -> None:
     """Train each setting of the config's [sweep] grid, rank them, and keep the best."""
-    from .pipeline.overview import leaderboard_rows
+    from .pipeline.insight.overview import leaderboard_rows
 
     started = time.monotonic()
     with reporting():
@@ -238,7 +238,7 @@ def convert(
     overwrite: Overwrite = False,
 ) -> None:
     """Turn inputs of any format into a folder of Parquet shards, with the rows in order."""
-    from .pipeline.convert import convert
+    from .pipeline.commands.convert import convert
 
     with reporting():
         record = convert(inputs, _location(output), format, target_ids, overwrite)

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from .pipeline.highlights import Rows, Standings, metrics_of_target, strongest_weights
-from .pipeline.overview import Overview
-from .pipeline.run_folder import Run
+from .pipeline.folder.run import Run
+from .pipeline.insight.highlights import Rows, Standings, metrics_of_target, strongest_weights
+from .pipeline.insight.overview import Overview
 from .terminal import print_metrics, print_table, printable
 
 

@@ -12,14 +12,14 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
 from .learner.arrays import INTERCEPT, NUMERIC, PRIOR, UNLINKED
-from .pipeline import columns
+from .pipeline.blocks.names import arrow, filled, lookup
+from .pipeline.blocks.vocabulary import reserved_names
 from .pipeline.config import suggestion
 from .pipeline.errors import SnowglmError
-from .pipeline.names import arrow, filled, lookup
-from .pipeline.run_folder import Run
-from .pipeline.shards import as_table
-from .pipeline.vocabulary import reserved_names
-from .pipeline.weight_tables import only_chunk
+from .pipeline.folder.run import Run
+from .pipeline.folder.weight_tables import only_chunk
+from .pipeline.inputs import columns
+from .pipeline.inputs.shards import as_table
 
 Column = str | int
 """A name, or a position from 0."""

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
-from .pipeline.highlights import Rows, Standings
+from .pipeline.insight.highlights import Rows, Standings
 
 BLUE, ORANGE, GREY = "#2563c9", "#d9730d", "#8a94a3"
 _SPLIT_COLOURS = {"train": GREY, "validation": ORANGE, "test": BLUE}

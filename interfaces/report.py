@@ -6,11 +6,11 @@ from importlib import resources
 from typing import Any, NamedTuple
 
 from .pipeline.errors import missing_extra
-from .pipeline.highlights import Rows, Standings, strongest_weights
-from .pipeline.outputs import file_output, refuse_overlap
-from .pipeline.overview import Overview
+from .pipeline.folder.outputs import file_output, refuse_overlap
+from .pipeline.folder.run import Run
+from .pipeline.insight.highlights import Rows, Standings, strongest_weights
+from .pipeline.insight.overview import Overview
 from .pipeline.recipes import family_of, is_one_vs_all, rule_of
-from .pipeline.run_folder import Run
 from .pipeline.storage import Location
 from .terminal import cell, metric_rows
 

@@ -24,10 +24,10 @@ except ImportError:
 
 from .learner.rules import RULES
 from .matrices import Column, Columns, checked
-from .pipeline.columns import is_list
+from .pipeline.blocks.names import arrow
+from .pipeline.commands.increments import learn
 from .pipeline.config import Learner, read_config
-from .pipeline.increments import learn
-from .pipeline.names import arrow
+from .pipeline.inputs.columns import is_list
 
 __all__ = ["SnowClassifier", "SnowRegressor"]
 

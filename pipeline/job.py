@@ -15,21 +15,21 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from .config import Config, Learner
+from .inputs.roles import Roles
 from .recipes import family_of, is_one_vs_all, make_recipe
-from .roles import Roles
 
 if TYPE_CHECKING:
     from ..learner.arrays import Scaling
     from ..learner.recipe import Recipe
-    from .opening import Reading
-    from .outcomes import Outcome
-    from .ranking import Ranks
-    from .routing import Routed
-    from .run_folder import Run
-    from .shards import Shard
+    from .folder.run import Run
+    from .inputs.shards import Shard
+    from .partition.outcomes import Outcome
+    from .steps.opening import Reading
+    from .steps.ranking import Ranks
+    from .steps.routing import Routed
+    from .steps.surveying import Survey
+    from .steps.tuning import Tuning
     from .storage import Location
-    from .surveying import Survey
-    from .tuning import Tuning
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from ..learner.arrays import SETTING, Beliefs, Scaling
 from ..learner.families import FAMILIES, Family
 from ..learner.recipe import Recipe
 from ..learner.rules import RULES, Rule, auto
+from .blocks.vocabulary import reserved_names
 from .config import Config, Data, Learner, suggestion
 from .errors import SnowglmError
-from .vocabulary import reserved_names
 
 _RULE_KEYS = {key for rule in RULES.values() for key in rule.keys}
 _HARMLESS_KEYS = {"threshold", "demotion", "margin_positive", "margin_negative", "link_on"}

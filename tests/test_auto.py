@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import snowglm
 from snowglm.learner.auto import tuning
-from snowglm.pipeline import sampling
+from snowglm.pipeline.steps import sampling
 
 PANEL = {"target": "store", "label": "y", "numeric": ["a", "b"], "categorical": ["item"]}
 

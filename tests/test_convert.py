@@ -10,7 +10,7 @@ import pytest
 from helpers import FLIGHTS, GD, cli
 
 import snowglm
-from snowglm.pipeline import convert as converting
+from snowglm.pipeline.commands import convert as converting
 from snowglm.pipeline.storage import Location
 
 

@@ -22,7 +22,8 @@ from helpers import write_config
 from pyarrow import fs
 
 import snowglm
-from snowglm.pipeline import locks, storage
+from snowglm.pipeline import storage
+from snowglm.pipeline.folder import locks
 from snowglm.pipeline.storage import Location
 
 KEY, SECRET = "dummy-key", "dummy-secret"

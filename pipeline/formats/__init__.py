@@ -6,10 +6,10 @@ from importlib import import_module
 
 import pyarrow as pa
 
-from snowglm.pipeline.errors import SnowglmError
-from snowglm.pipeline.formats.blocks import Opener, TextFile
-from snowglm.pipeline.formats.inference import Inference, wider_type
-from snowglm.pipeline.formats.request import LINE, Request
+from ..errors import SnowglmError
+from .blocks import Opener, TextFile
+from .inference import Inference, wider_type
+from .request import LINE, Request
 
 __all__ = ["FORMATS", "LINE", "Request", "format_of", "read_text", "read_uniform"]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from snowglm.pipeline.errors import SnowglmError
+from ..errors import SnowglmError
 
 BLOCK_BYTES = 2 << 20
 MAX_ROW_BYTES = 64 << 20

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from snowglm.pipeline.formats.blocks import error_at, quoted
+from .blocks import error_at, quoted
 
 MISSING = ["", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NAN", "NaT"]
 MISSING += ["null", "NULL", "Null", "None", "\\N"]

@@ -6,12 +6,13 @@ import numpy as np
 import pyarrow as pa
 
 from snowglm.learner.compiling import inlined, kernel
-from snowglm.pipeline.formats import cells
-from snowglm.pipeline.formats.blocks import NEWLINE, Block, quoted
-from snowglm.pipeline.formats.csv_layout import Layout
-from snowglm.pipeline.formats.csv_rows import QUOTE
-from snowglm.pipeline.formats.tape import MINUS, PLUS, POWERS_OF_TEN, SPACE, ZERO, at, scan_digits
-from snowglm.pipeline.names import arrow, view
+
+from ..blocks.names import arrow, view
+from . import cells
+from .blocks import NEWLINE, Block, quoted
+from .csv_layout import Layout
+from .csv_rows import QUOTE
+from .tape import MINUS, PLUS, POWERS_OF_TEN, SPACE, ZERO, at, scan_digits
 
 # What all of a column's fields are, or else empty or NA. Each form includes those before it.
 MISSING, WHOLE, SHORT, LONG, TEXT = range(5)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
-from snowglm.pipeline.formats.blocks import Block, error_at
+from .blocks import Block, error_at
 
 SEPARATORS = ",\t;|"
 _SAMPLE_ROWS = 100

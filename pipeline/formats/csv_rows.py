@@ -3,8 +3,9 @@
 import numpy as np
 
 from snowglm.learner.compiling import inlined, kernel
-from snowglm.pipeline.formats.blocks import NEWLINE, Block
-from snowglm.pipeline.formats.tape import Malformed, at, is_space
+
+from .blocks import NEWLINE, Block
+from .tape import Malformed, at, is_space
 
 QUOTE = ord('"')
 

@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from snowglm.pipeline.errors import SnowglmError
-from snowglm.pipeline.formats import cells
-from snowglm.pipeline.formats.blocks import Block, TextFile, error_at
-from snowglm.pipeline.formats.csv_fields import WHOLE, Fields, split_fields
-from snowglm.pipeline.formats.csv_layout import Layout, find_layout, folded, proof_of
-from snowglm.pipeline.formats.csv_rows import find_rows
-from snowglm.pipeline.formats.inference import NUMBERS, Inference
-from snowglm.pipeline.formats.request import LINE, Request
+from ..errors import SnowglmError
+from . import cells
+from .blocks import Block, TextFile, error_at
+from .csv_fields import WHOLE, Fields, split_fields
+from .csv_layout import Layout, find_layout, folded, proof_of
+from .csv_rows import find_rows
+from .inference import NUMBERS, Inference
+from .request import LINE, Request
 
 _BLOCKS_AHEAD = 4
 _TOTAL = re.compile(r"\W*((grand )?totals?|sum)\b", re.IGNORECASE)

@@ -7,8 +7,8 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from snowglm.pipeline.errors import SnowglmError
-from snowglm.pipeline.formats import cells
+from ..errors import SnowglmError
+from . import cells
 
 NUMBERS = [pa.int64(), pa.float64()]
 _LOCAL_TIMES = [pa.date32(), pa.timestamp("us"), pa.timestamp("ns")]

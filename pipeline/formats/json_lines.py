@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import json
 
-from snowglm.pipeline.formats import cells
-from snowglm.pipeline.formats.blocks import LIST_TOO_LONG, MAX_LIST_LENGTH, Block, TextFile
-from snowglm.pipeline.formats.inference import TIMES, Inference
-from snowglm.pipeline.formats.json_types import JsonTypes
-from snowglm.pipeline.formats.request import LINE, Request
+from . import cells
+from .blocks import LIST_TOO_LONG, MAX_LIST_LENGTH, Block, TextFile
+from .inference import TIMES, Inference
+from .json_types import JsonTypes
+from .request import LINE, Request
 
 _SAMPLE_ROWS = 20
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from snowglm.pipeline.formats.blocks import Block, error_at, quoted
-from snowglm.pipeline.formats.request import Request
+from .blocks import Block, error_at, quoted
+from .request import Request
 
 MAX_KEYS = 4096
 MAX_DEPTH = 32

@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from snowglm.learner.compiling import inlined, kernel
-from snowglm.pipeline.formats import cells
-from snowglm.pipeline.formats.blocks import NEWLINE, TextFile, error_at
-from snowglm.pipeline.formats.inference import Inference
-from snowglm.pipeline.formats.request import Request
-from snowglm.pipeline.formats.tape import (
+
+from . import cells
+from .blocks import NEWLINE, TextFile, error_at
+from .inference import Inference
+from .request import Request
+from .tape import (
     COLON,
     COMMA,
     FIRST_FREE_TRACK,
@@ -27,7 +28,7 @@ from snowglm.pipeline.formats.tape import (
     starts_with,
     word_end,
 )
-from snowglm.pipeline.formats.tracks import Parser, Tracks
+from .tracks import Parser, Tracks
 
 HASH = ord("#")
 LABEL, QUERY, FEATURE, VALUE, TRACK_COUNT = range(FIRST_FREE_TRACK, FIRST_FREE_TRACK + 5)

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from snowglm.pipeline.errors import SnowglmError
+from ..errors import SnowglmError
 
 LINE = "(line)"
 """The int64 column of every batch that holds the line, from 1, on which each row starts."""

@@ -6,12 +6,13 @@ import numpy as np
 import pyarrow as pa
 
 from snowglm.learner.compiling import inlined, kernel
-from snowglm.pipeline.errors import SnowglmError
-from snowglm.pipeline.formats.blocks import NEWLINE, TextFile
-from snowglm.pipeline.formats.cells import BadCell
-from snowglm.pipeline.formats.inference import Inference
-from snowglm.pipeline.formats.request import Request
-from snowglm.pipeline.formats.tape import (
+
+from ..errors import SnowglmError
+from .blocks import NEWLINE, TextFile
+from .cells import BadCell
+from .inference import Inference
+from .request import Request
+from .tape import (
     COLON,
     COMMA,
     FIRST_FREE_TRACK,
@@ -26,7 +27,7 @@ from snowglm.pipeline.formats.tape import (
     scan_id,
     skip_spaces,
 )
-from snowglm.pipeline.formats.tracks import Parser, Tracks
+from .tracks import Parser, Tracks
 
 OPEN, CLOSE, SEMICOLON = b"();"
 TARGET, LABEL, FEATURE, VALUE, TRACK_COUNT = range(FIRST_FREE_TRACK, FIRST_FREE_TRACK + 5)

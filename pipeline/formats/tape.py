@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from snowglm.learner.compiling import inlined
-from snowglm.pipeline.formats.blocks import LIST_TOO_LONG, NEWLINE
+
+from .blocks import LIST_TOO_LONG, NEWLINE
 
 SPACE, TAB, COMMA, COLON, POINT, PLUS, MINUS, ZERO, NINE = b" \t,:.+-09"
 

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from snowglm.pipeline.formats import cells
-from snowglm.pipeline.formats.blocks import (
+from . import cells
+from .blocks import (
     BLOCK_BYTES,
     LIST_TOO_LONG,
     MAX_LIST_LENGTH,
     Block,
     quoted,
 )
-from snowglm.pipeline.formats.request import LINE, Request
-from snowglm.pipeline.formats.tape import (
+from .request import LINE, Request
+from .tape import (
     HARD_POSITION,
     HARD_SLOT,
     HARD_TEXT,

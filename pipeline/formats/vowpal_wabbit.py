@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from snowglm.learner.compiling import inlined, kernel
-from snowglm.pipeline.formats import cells
-from snowglm.pipeline.formats.blocks import NEWLINE, TextFile
-from snowglm.pipeline.formats.inference import Inference
-from snowglm.pipeline.formats.request import Request
-from snowglm.pipeline.formats.tape import (
+
+from . import cells
+from .blocks import NEWLINE, TextFile
+from .inference import Inference
+from .request import Request
+from .tape import (
     COLON,
     COMMA,
     FIRST_FREE_TRACK,
@@ -34,7 +35,7 @@ from snowglm.pipeline.formats.tape import (
     starts_with,
     word_end,
 )
-from snowglm.pipeline.formats.tracks import Parser, Tracks
+from .tracks import Parser, Tracks
 
 BAR, APOSTROPHE = b"|'"
 CLASS, COST, WEIGHT, BASE, TAG, FEATURE, VALUE, SCALE, SCALED_FROM, SCALED_TO, TRACK_COUNT = range(

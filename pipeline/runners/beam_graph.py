@@ -17,8 +17,8 @@ from typing import Any
 from ..config import Run
 from ..errors import SnowglmError, missing_extra
 from ..job import Cancelled, Job, Step, worker
-from ..opening import UNITS_PER_WORKER
 from ..resources import worker_count
+from ..steps.opening import UNITS_PER_WORKER
 from .tickets import Ticket, Work
 
 try:

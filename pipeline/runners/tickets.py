@@ -14,9 +14,9 @@ from pyarrow import fs
 
 from ..config import SPLITS
 from ..errors import WorkerError
+from ..inputs.shards import TABLE, Shard
 from ..job import Job
 from ..resources import memory_limit, worker_count
-from ..shards import TABLE, Shard
 from ..storage import Location, without_secrets
 
 _VALID = "valid"

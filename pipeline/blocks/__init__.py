@@ -1,0 +1,1 @@
+"""What passes between steps: coded names, blocks of examples, and scratch files of arrays."""

@@ -1,0 +1,144 @@
+"""The convert command: any inputs as a folder of Parquet shards that trains to the same model."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..errors import SnowglmError
+from ..folder.outputs import refuse_overlap
+from ..folder.workspace import (
+    WORK,
+    Workspace,
+    delete_empty_folders,
+    digest,
+    read_manifest,
+    refuse_other_files,
+    workspace,
+)
+from ..formats import FORMATS, Request, read_uniform
+from ..inputs.pieces import shard_format
+from ..inputs.shards import Shard, as_list, find_shards, in_file_order
+from ..inputs.whole_rows import stored_batches, text_file
+from ..storage import Location, json_bytes
+
+RECORD = "_converted.json"
+"""Lists the folder's own files. Readers of Parquet skip names that start like this."""
+UNFINISHED = "unfinished-run-convert-again"
+"""Stands among the shards while they are swapped. It is no Parquet, so nothing trains on them."""
+SHARD_BYTES, _ROWS_IN_A_GROUP = 64 << 20, 1 << 17
+
+
+def convert(
+    sources: Any,
+    output: Location,
+    format: str | None = None,
+    target_ids: tuple[int, int] | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Return the folder's record, with its ``rows`` and ``files``."""
+    refuse_overlap(output, as_list(sources), inside="part-00000.parquet")
+    shards = in_file_order(find_shards(sources))
+    identity = digest([[shard.identity() for shard in shards], format, target_ids])
+    with workspace(output, identity, None) as space:
+        earlier = _earlier_record(output)
+        if earlier["fingerprint"] and not overwrite:
+            if earlier["fingerprint"] != identity or _sizes(output) != earlier["files"]:
+                raise SnowglmError(f"{output} holds another conversion: --overwrite replaces it")
+            logging.getLogger("snowglm").info("%s is up to date", output)
+            return earlier
+        space.staging.delete()
+        paths, rows = _stage(_batches(shards, format, Request(target_ids=target_ids)), space)
+        sizes = {paths[name]: size for name, size in _sizes(space.staging).items()}
+        record = {"fingerprint": identity, "rows": rows, "files": sizes}
+        _publish(space, paths, record)
+    return record
+
+
+def _earlier_record(output: Location) -> dict[str, Any]:
+    """Refuse a folder with anything else in it. An unfinished conversion has no fingerprint."""
+    if manifest := read_manifest(output):
+        owner = manifest["command"]
+        raise SnowglmError(f"the output {output} belongs to `snowglm {owner}`: choose another")
+    record: dict[str, Any] = {"fingerprint": None, "files": {}}
+    if (output / RECORD).exists():
+        try:
+            record |= (output / RECORD).read_json()
+        except (ValueError, TypeError):
+            raise SnowglmError(f"{output / RECORD} is damaged") from None
+    refuse_other_files(output, [RECORD, UNFINISHED, *record["files"]])
+    return record
+
+
+def _sizes(folder: Location) -> dict[str, int]:
+    shards = (p for p in folder.files() if p.endswith(".parquet") and not p.startswith(WORK))
+    return {path: (folder / path).info().size for path in shards}
+
+
+def _batches(
+    shards: list[Shard], format: str | None, request: Request
+) -> Iterator[tuple[Shard, pa.RecordBatch]]:
+    kinds = {shard.name: shard_format(shard.name, format) for shard in shards}
+    texts: dict[str, Iterator[pa.RecordBatch]] = {}
+    for kind in sorted(FORMATS.keys() & kinds.values()):
+        files = [text_file(shard) for shard in shards if kinds[shard.name] == kind]
+        texts |= read_uniform(kind, files, request)
+    for shard in shards:
+        for batch in texts.get(shard.name) or stored_batches(shard, kinds[shard.name]):
+            yield shard, batch
+
+
+def _stage(
+    batches: Iterator[tuple[Shard, pa.RecordBatch]], space: Workspace
+) -> tuple[dict[str, str], int]:
+    """Write the shards. Return the path in the output of each, and the number of rows."""
+    paths, rows = {}, 0
+    for number, (folders, table) in enumerate(_tables(batches)):
+        name = f"part-{number:05}.parquet"
+        try:
+            with (space.staging / name).create() as file:
+                pq.write_table(table, file, _ROWS_IN_A_GROUP, write_page_checksum=True)
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
+            raise SnowglmError(f"the inputs can't be written as Parquet: {error}") from None
+        paths[name], rows = folders + name, rows + len(table)
+    if not rows:
+        raise SnowglmError("the inputs hold no rows")
+    planned = [Shard(space.output, path) for path in paths.values()]
+    if in_file_order(planned) != planned:  # The folders alone would sort them otherwise.
+        paths = {name: f"{at:05}/{path}" for at, (name, path) in enumerate(paths.items())}
+    return paths, rows
+
+
+def _tables(batches: Iterator[tuple[Shard, pa.RecordBatch]]) -> Iterator[tuple[str, pa.Table]]:
+    """Join batches into shards, each with the ``key=value`` folders of its rows."""
+    waiting: list[pa.RecordBatch] = []
+    place, size = "", 0
+    for shard, batch in batches:
+        folders = "".join(f"{name}/" for name in shard.name.split("/")[:-1] if "=" in name)
+        if waiting and (
+            size > SHARD_BYTES or (folders, batch.schema) != (place, waiting[0].schema)
+        ):
+            yield place, pa.Table.from_batches(waiting)
+            waiting, size = [], 0
+        waiting.append(batch)
+        place, size = folders, size + batch.nbytes
+    if waiting:
+        yield place, pa.Table.from_batches(waiting)
+
+
+def _publish(space: Workspace, paths: dict[str, str], record: dict[str, Any]) -> None:
+    output = space.output
+    space.confirm_lock()
+    old = _earlier_record(output)["files"].keys() & output.files()
+    both = dict.fromkeys([*old, *record["files"]])
+    (output / RECORD).write(json_bytes({"fingerprint": None, "files": both}))
+    (output / UNFINISHED).write(b"`snowglm convert` was stopped. Run it again.\n")
+    for path in old:
+        (output / path).delete()
+    delete_empty_folders(output, old)
+    for name, path in paths.items():
+        (space.staging / name).move_to(output / path)
+    (output / UNFINISHED).delete()
+    (output / RECORD).write(json_bytes(record))

@@ -1,0 +1,63 @@
+"""Training a run in memory, one table after another."""
+
+import json
+
+import numpy as np
+
+from ...learner.moments import Moments
+from ..config import Config
+from ..errors import SnowglmError
+from ..folder.manifests import model_settings, stage_run
+from ..folder.run import Run
+from ..folder.workspace import MANIFEST, temporary_folder, workspace
+from ..job import Job, Step
+from ..recipes import resolve
+from ..retraining.retrain import MAY_CHANGE
+from ..runners import start_runner
+from ..steps.surveying import SURVEY, Findings
+from .train import LEARN, PREPARE, input_shards, training_job
+
+
+def learn(config: Config, start: Run | None = None, classes: int = 0) -> Run:
+    """Go on from a run, which stays as it is, or start afresh.
+
+    The ``classes`` of softmax or one-vs-all are numbered from 0. Each learns from the first row
+    on, whether or not this table has it.
+    """
+    config = resolve(config)
+    if start:
+        _refuse_changed_settings(config, start)
+    steps = [_survey_with(classes) if classes and step is SURVEY else step for step in PREPARE]
+    with (
+        temporary_folder(config.run.scratch) as folder,
+        workspace(folder, "in-memory", config.run.scratch) as space,
+        start_runner(config.run) as runner,
+    ):
+        job = training_job(config, input_shards(config), space, model=start)
+        files = stage_run(runner.run([*steps, *LEARN], job), "train", "in-memory")
+        manifest = json.loads(files.read(MANIFEST).to_pybytes())
+        del files.entries[MANIFEST]
+        return Run(manifest, files).in_memory()
+
+
+def _refuse_changed_settings(config: Config, start: Run) -> None:
+    now, before = model_settings(config), model_settings(start.config)
+    for key in sorted((now.keys() | before.keys()) - {*MAY_CHANGE, "data.weight"}):
+        if now.get(key) != before.get(key):
+            raise SnowglmError(
+                f"{key} has changed from {before.get(key)!r} to {now.get(key)!r}, and what was "
+                "learned so far doesn't fit that: start afresh with fit"
+            )
+
+
+def _survey_with(classes: int) -> Step:
+    def conclude(job: Job, results: list[Findings]) -> Job:
+        once_each = {"target" if job.one_vs_all else "label": [(range(classes), np.ones(classes))]}
+        declared = Findings("train", Moments(len(job.config.data.numeric)))
+        declared.tallies.update(once_each)
+        job = SURVEY.merge(job, [*results, declared])
+        if job.one_vs_all:
+            job.survey.examples["train"] -= 1
+        return job
+
+    return SURVEY._replace(merge=conclude)

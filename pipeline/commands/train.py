@@ -1,0 +1,88 @@
+"""The train command: from a config to a finished run folder."""
+
+from typing import Any
+
+from ..config import SPLITS, Config
+from ..folder.files import Files
+from ..folder.manifests import fingerprint, stage_run
+from ..folder.outputs import earlier_run, output_of, refuse_overlap
+from ..folder.run import Run
+from ..folder.workspace import MANIFEST, Workspace, digest, temporary_folder, workspace
+from ..inputs.shards import Shard, find_shards, in_file_order
+from ..job import Job
+from ..recipes import resolve
+from ..runners import start_runner
+from ..steps.fitting import FIT
+from ..steps.opening import OPEN
+from ..steps.ranking import RANK
+from ..steps.routing import ROUTE
+from ..steps.sampling import SAMPLE
+from ..steps.surveying import SURVEY
+from ..steps.tuning import TUNE
+from ..storage import Location, json_bytes
+
+PREPARE = (OPEN, SURVEY, ROUTE)
+LEARN = (SAMPLE, TUNE, FIT, RANK)
+
+
+def train(config: Config, overwrite: bool = False) -> Run:
+    """Without ``run.output``, the run is returned in memory."""
+    config = resolve(config)
+    if config.run.output is not None:
+        output = output_of(config)
+        shards = input_shards(config)
+        return _train_into(output, config, shards, fingerprint(config, shards), overwrite)
+    shards = input_shards(config)
+    with temporary_folder(config.run.scratch) as folder:
+        return _train_into(folder, config, shards, "in-memory", False).in_memory()
+
+
+def _train_into(
+    output: Location,
+    config: Config,
+    shards: dict[str, list[Shard]],
+    identity: str,
+    overwrite: bool,
+) -> Run:
+    with workspace(output, identity, config.run.scratch) as space:
+        earlier, is_done = earlier_run(output, "train", identity, overwrite)
+        if not is_done:
+            with start_runner(config.run) as runner:
+                job = runner.run([*PREPARE, *LEARN], training_job(config, shards, space))
+            space.publish(stage_run(job, "train", identity).entries, earlier)
+        return Run.at(output)
+
+
+def training_job(
+    config: Config, shards: dict[str, list[Shard]], space: Workspace, **more: Any
+) -> Job:
+    learners: dict[str, Any] = {"settings": (config.learner,), "candidates": (config.learner,)}
+    return Job(config, "train", shards, space.scratch, space.staging, **(learners | more))
+
+
+def input_shards(
+    config: Config, splits: tuple[str, ...] = SPLITS, columns: list[str] | None = None
+) -> dict[str, list[Shard]]:
+    sources = {split: getattr(config.data, split) for split in splits}
+    return {
+        split: in_file_order(find_shards(source, columns or config.data.columns))
+        for split, source in sources.items()
+        if source is not None
+    }
+
+
+def save(run: Run, output: Location, overwrite: bool) -> None:
+    """Copy a run to an output of its own."""
+    if isinstance(run.files.place, Location):
+        refuse_overlap(output, [run.files.place])
+    identity = digest(list(run.files.entries.values()))
+    with workspace(output, identity, None) as space:
+        earlier, is_done = earlier_run(output, "train", identity, overwrite)
+        if not is_done:
+            files = Files(space.staging)
+            for path in run.files.entries:
+                files.write(path, run.files.read(path))
+            files.write(
+                MANIFEST, json_bytes(run.manifest | {"command": "train", "fingerprint": identity})
+            )
+            space.publish(files.entries, earlier)

@@ -1,0 +1,1 @@
+"""The run folder: its files, and how it is read and published."""

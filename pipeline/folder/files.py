@@ -1,0 +1,106 @@
+"""The files of a run, each with a checksum that is made while it is written."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+
+from ..errors import SnowglmError
+from ..storage import Location
+
+
+class Entry(TypedDict):
+    path: str
+    size: int
+    xxh3: str
+
+
+class _Checksumming:
+    closed = False
+
+    def __init__(self, stream: pa.NativeFile) -> None:
+        self._stream, self.digest, self.size = stream, xxhash.xxh3_64(), 0
+
+    def write(self, data: bytes | pa.Buffer) -> None:
+        self.digest.update(data)
+        self.size += self._stream.write(data)
+
+
+@dataclass
+class Files:
+    """Files below one folder, or in memory, by relative path."""
+
+    place: Location | Mapping[str, bytes]
+    entries: dict[str, Entry] = field(default_factory=dict)
+
+    @contextlib.contextmanager
+    def create(self, path: str) -> Iterator[Any]:
+        assert isinstance(self.place, Location)
+        with (self.place / path).create() as stream:
+            sink = _Checksumming(stream)
+            yield sink
+        self.entries[path] = Entry(path=path, size=sink.size, xxh3=sink.digest.hexdigest())
+
+    def write(self, path: str, content: bytes | pa.Buffer) -> None:
+        with self.create(path) as sink:
+            sink.write(content)
+
+    def write_table(
+        self,
+        path: str,
+        table: pa.Table,
+        repetitive: tuple[str, ...] = (),
+        exact_types: bool = False,
+    ) -> None:
+        with (
+            self.create(path) as sink,
+            parquet_writer(sink, table.schema, repetitive, exact_types) as writer,
+        ):
+            writer.write_table(table, row_group_size=1 << 26)
+
+    def read(self, path: str) -> pa.Buffer:
+        if not isinstance(self.place, Location):
+            return pa.py_buffer(self.place[path])
+        location = self.place / path
+        try:
+            content = location.read(mapped=True)
+        except FileNotFoundError:
+            raise SnowglmError(f"{location} is missing: the run is damaged") from None
+        if xxhash.xxh3_64_hexdigest(content) != self.entries[path]["xxh3"]:
+            raise SnowglmError(f"{location} fails its checksum: it is damaged, or was replaced")
+        return content
+
+    def read_table(self, path: str, as_codes: tuple[str, ...] = (), **options: Any) -> pa.Table:
+        source = pa.BufferReader(self.read(path))
+        metadata = pq.read_metadata(source)
+        coded = [name for name in as_codes if name in metadata.schema.names]
+        file = pq.ParquetFile(source, metadata=metadata, read_dictionary=coded)
+        return file.read(use_threads=False, **options)
+
+    def are_in_place(self) -> bool:
+        """A quick look: whether each file is there, and of the right size."""
+        assert isinstance(self.place, Location)
+        return all((self.place / e["path"]).info().size == e["size"] for e in self.entries.values())
+
+
+def parquet_writer(
+    sink: Any, schema: pa.Schema, repetitive: tuple[str, ...], exact_types: bool = False
+) -> pq.ParquetWriter:
+    """Weights hardly compress, so only text and the ``repetitive`` columns get a dictionary."""
+    coded = [f.name for f in schema if f.name in repetitive or pa.types.is_dictionary(f.type)]
+    packed = [f.name for f in schema if f.type == pa.int64() and f.name not in coded]
+    return pq.ParquetWriter(
+        sink,
+        schema,
+        use_dictionary=coded,
+        column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED") or None,
+        compression="none",
+        write_statistics=False,
+        store_schema=exact_types,
+        write_batch_size=1 << 15,
+        max_rows_per_page=1 << 17,
+    )

@@ -1,0 +1,109 @@
+"""One writer at a time for a folder, with a lock that dies with its owner."""
+
+import contextlib
+import fcntl
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+
+from ..errors import SnowglmError
+from ..storage import Location, json_bytes
+
+LOCK = "lock"
+_HEARTBEAT_SECONDS, _PATIENCE_SECONDS = 2.0, 20.0
+
+
+class Busy(SnowglmError):
+    """Another job holds the lock."""
+
+
+def locked(
+    folder: Location, what: Location
+) -> contextlib.AbstractContextManager[Callable[[], None]]:
+    """Hold the lock in ``folder``. Gives a function that raises if it has been lost since."""
+    busy = Busy(f"another job is writing {what}: wait for it, or choose another output")
+    return (_file_lock if folder.is_local else _lease)(folder, busy)
+
+
+@contextlib.contextmanager
+def _file_lock(folder: Location, busy: Busy) -> Iterator[Callable[[], None]]:
+    path = (folder / LOCK).path
+    while True:
+        os.makedirs(folder.path, exist_ok=True)
+        with contextlib.ExitStack() as stack:
+            try:
+                file = stack.enter_context(open(path, "ab"))
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if not os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
+                    continue
+            except BlockingIOError:
+                raise busy from None
+            except FileNotFoundError:  # The last owner was just tidying up.
+                continue
+            stack.callback((folder / LOCK).delete)
+            yield lambda: None
+            return
+
+
+@contextlib.contextmanager
+def _lease(folder: Location, busy: Busy) -> Iterator[Callable[[], None]]:
+    """Object stores have no locks. Each job writes a file of its own, and then looks for others.
+
+    Of two that start together at least one sees the other. A dead owner shows by its process
+    being gone, or by its file no longer changing.
+    """
+    mine, done = folder / f"{LOCK}-{uuid.uuid4().hex}", threading.Event()
+    owner = {"machine": _machine(), "process": os.getpid()}
+
+    def beat() -> None:
+        while not done.wait(_HEARTBEAT_SECONDS):
+            with contextlib.suppress(OSError):
+                if not mine.exists():
+                    return
+                mine.write(json_bytes(owner | {"time": time.time()}))
+
+    def confirm() -> None:
+        if not mine.exists():
+            raise busy
+
+    mine.write(json_bytes(owner))
+    heart = threading.Thread(target=beat, daemon=True)
+    heart.start()
+    try:
+        for info in folder.children():
+            if info.base_name.startswith(LOCK) and info.path != mine.path:
+                if _is_alive(other := folder.at(info.path)):
+                    raise busy
+                other.delete()
+        yield confirm
+    finally:
+        done.set()
+        heart.join()
+        mine.delete()
+
+
+def _is_alive(lease: Location) -> bool:
+    import psutil
+
+    try:
+        owner = lease.read_json()
+        is_near = owner["machine"] == _machine()
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while time.monotonic() < deadline:  # Even if there is a process: its id may be reused.
+            if is_near and psutil.Process(owner["process"]).status() == psutil.STATUS_ZOMBIE:
+                return False
+            time.sleep(_HEARTBEAT_SECONDS / 4)
+            if lease.read_json() != owner:
+                return True
+    except (FileNotFoundError, psutil.NoSuchProcess):
+        pass
+    return False
+
+
+def _machine() -> str:
+    """Differs wherever process ids mean something else: hosts, and containers on one host."""
+    namespace = "/proc/self/ns/pid"
+    return f"{socket.gethostname()} {os.path.exists(namespace) and os.readlink(namespace)}"

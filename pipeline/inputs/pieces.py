@@ -1,0 +1,332 @@
+"""Opening shards, cutting them into pieces that can be read apart, and reading those in batches."""
+
+import contextlib
+import functools
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from ..errors import SnowglmError
+from ..formats import FORMATS, LINE, format_of, read_text
+from ..storage import Location
+from . import columns
+from .roles import Roles, Types
+from .shards import Shard
+
+_ARROW_SUFFIXES = (".arrow", ".arrows", ".feather", ".ipc")
+_ROWS_IN_A_SLICE = 1 << 17
+# In nanoseconds, the far dates that Spark writes as INT96 would wrap around.
+PARQUET_TYPES = {"arrow_extensions_enabled": False, "coerce_int96_timestamp_unit": "us"}
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some consecutive rows of a shard."""
+
+    shard: str
+    path_values: tuple[tuple[str, pa.Scalar], ...]
+    source: Location | pa.Table
+    is_parquet: bool
+    group: int
+    """Which row group or record batch of the source."""
+    skip: int
+    """The rows of that group before this piece."""
+    rows: int
+    entries: int
+    """At least the number of its feature values."""
+    targets: int
+    """At least the number of its examples."""
+    first_row: int = 0
+    """Within the shard."""
+
+
+def shard_format(name: str, declared: str | None) -> str:
+    if declared not in (None, "parquet", "arrow", *FORMATS):
+        raise SnowglmError(f"unknown format {declared!r}: use parquet, arrow, {', '.join(FORMATS)}")
+    if name.lower().endswith(_ARROW_SUFFIXES):
+        return "arrow"
+    return format_of(name) or (not name.lower().endswith(".parquet") and declared) or "parquet"
+
+
+@contextlib.contextmanager
+def naming_damage(shard: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        if isinstance(error, MemoryError):
+            raise
+        reason = str(error).strip().partition("\n")[0]
+        if "magic bytes" in reason:
+            reason = "it is cut short, or is not Parquet (data.format names another format)"
+        raise DamagedShard(f"{shard} can't be read: {reason}") from None
+
+
+class DamagedShard(SnowglmError):
+    """A file that is not whole, or not of its format."""
+
+
+def check_whole(shard: Shard, kind: str) -> bool:
+    """Raise if a file is cut short. Return whether its format has an end mark to show that."""
+    assert isinstance(shard.source, Location)
+    with naming_damage(shard.name), shard.source.open() as file:
+        if kind == "parquet":
+            pq.read_metadata(file)
+        elif kind == "arrow" and b"ARROW1".startswith(file.read_at(6, 0)):
+            pa.ipc.open_file(file)
+        elif shard.name.endswith(".gz"):
+            stream = pa.CompressedInputStream(file, "gzip")
+            while stream.read_buffer(1 << 22):
+                pass
+            return shard.size > 0
+        else:
+            return False
+    return True
+
+
+def open_shards(
+    shards: Sequence[Shard], roles: Roles, scratch: Location
+) -> tuple[list[list[Piece]], Types]:
+    """Check the shards' columns, and list their pieces. Text is parsed now, into the scratch."""
+    pieces: list[list[Piece]] = []
+    found, checked = Types(), None
+    for shard in shards:
+        pieces.append([])
+        rows = 0
+        for source, schema, groups in _sources(shard, roles, scratch):
+            if not any(piece.rows for piece in groups):
+                continue  # Writers give empty files any schema.
+            values = _path_values(shard, roles, schema)
+            for name, value in values:
+                schema = schema.append(pa.field(name, value.type))
+            if checked is None or schema != checked:
+                found.merge(roles.check(schema, shard.name))
+                checked = schema
+            for piece in filter(lambda piece: piece.rows, groups):
+                pieces[-1].append(replace(piece, source=source, path_values=values, first_row=rows))
+                rows += piece.rows
+    return pieces, found
+
+
+def place_of(pieces: Iterable[Piece], row: int) -> str:
+    """The file, and the row or line in it, of one of the pieces' rows."""
+    for piece in pieces:
+        if row < piece.rows:
+            if isinstance(piece.source, Location) and not piece.is_parquet:
+                batch = _arrow_reader(_open(piece.source), ()).get_batch(piece.group)
+                if LINE in batch.schema.names:
+                    return f"{piece.shard}, line {batch[LINE][piece.skip + row]}"
+            return f"{piece.shard}, row {piece.first_row + row} (counting from 0)"
+        row -= piece.rows
+    raise IndexError(row)
+
+
+def _sources(
+    shard: Shard, roles: Roles, scratch: Location
+) -> Iterator[tuple[Location | pa.Table, pa.Schema, list[Piece]]]:
+    source, name = shard.source, shard.name
+    if isinstance(source, pa.Table):
+        for start in range(0, len(source), _ROWS_IN_A_SLICE):
+            some = source.slice(start, _ROWS_IN_A_SLICE)
+            yield some, some.schema, _slices(name, some, 0, roles)
+        return
+    kind = shard_format(source.name, roles.data.format)
+    if kind in FORMATS:
+        batches = read_text(kind, name, source.open, roles.request(set(shard.path_values)))
+    else:
+        with naming_damage(name), _open(source) as file:
+            if kind == "parquet":
+                parquet = pq.ParquetFile(file, **PARQUET_TYPES)
+                yield source, parquet.schema_arrow, _row_groups(name, parquet.metadata, roles)
+                return
+            if file.read_at(6, 0) == b"ARROW1":
+                reader = pa.ipc.open_file(file)
+                schema, groups = reader.schema, range(reader.num_record_batches)
+                reader = _arrow_reader(file, roles.columns())
+                slices = (_slices(name, reader.get_batch(group), group, roles) for group in groups)
+                yield source, schema, [piece for some in slices for piece in some]
+                return
+        batches = arrow_stream(source)
+    for batch in batches:
+        copy = scratch / f"text-{uuid.uuid4().hex}.arrow"
+        with copy.stream() as stream, pa.ipc.new_file(stream, batch.schema) as writer:
+            writer.write(batch)
+        yield copy, batch.schema, _slices(name, batch, 0, roles)
+
+
+def arrow_stream(source: Location) -> Iterator[pa.RecordBatch]:
+    with naming_damage(str(source)), source.open() as file:
+        yield from pa.ipc.open_stream(file)
+
+
+def _open(source: Location) -> pa.NativeFile:
+    return source.open(mapped=source.name.endswith(_ARROW_SUFFIXES))
+
+
+def _arrow_reader(file: pa.NativeFile, wanted: Iterable[str]) -> pa.ipc.RecordBatchFileReader:
+    names = {*wanted, LINE}
+    fields = [at for at, name in enumerate(pa.ipc.open_file(file).schema.names) if name in names]
+    options = pa.ipc.IpcReadOptions(included_fields=fields or [0], use_threads=False)
+    return pa.ipc.open_file(file, options=options)
+
+
+def _piece(
+    shard: str, group: int, skip: int, rows: int, sizes: dict[str, int], roles: Roles
+) -> Piece:
+    """``sizes`` has the number of values in each column."""
+    data = roles.data
+    keyed = data.categorical + [sparse.keys for sparse in data.sparse]
+    entries = rows * len(data.numeric) + sum(sizes.get(name, rows) for name in keyed)
+    targets = max(sizes.get(roles.target or "", rows), rows)
+    return Piece(shard, (), None, False, group, skip, rows, entries, targets)
+
+
+def _row_groups(shard: str, metadata: pq.FileMetaData, roles: Roles) -> list[Piece]:
+    leaves = _leaves(metadata, roles.of_kind("name"))
+    pieces = []
+    for index in range(metadata.num_row_groups):
+        group = metadata.row_group(index)
+        sizes = {name: group.column(leaf).num_values for name, leaf in leaves.items()}
+        piece = _piece(shard, index, 0, group.num_rows, sizes, roles)
+        pieces.append(replace(piece, is_parquet=True))
+    return pieces
+
+
+def _leaves(metadata: pq.FileMetaData, names: Iterable[str]) -> dict[str, int]:
+    """Where Parquet keeps the values of these columns."""
+    schema = metadata.schema
+    paths = tuple(schema.column(leaf).path for leaf in range(metadata.num_columns))
+    return _match_leaves(paths, frozenset(names))
+
+
+@functools.lru_cache(maxsize=64)
+def _match_leaves(paths: tuple[str, ...], names: frozenset[str]) -> dict[str, int]:
+    nested = {
+        name: leaf
+        for leaf, path in enumerate(paths)
+        for name in names
+        if path.startswith(f"{name}.")
+    }
+    return nested | {path: leaf for leaf, path in enumerate(paths) if path in names}
+
+
+def _slices(shard: str, table: pa.Table | pa.RecordBatch, group: int, roles: Roles) -> list[Piece]:
+    named = roles.of_kind("name")
+    lists = [at for at, f in enumerate(table.schema) if f.name in named and columns.is_list(f.type)]
+    pieces = []
+    for skip in range(0, len(table), _ROWS_IN_A_SLICE):
+        some = table.slice(skip, _ROWS_IN_A_SLICE)
+        sizes = {some.schema.names[at]: len(pc.list_flatten(some[at])) for at in lists}
+        pieces.append(_piece(shard, group, skip, len(some), sizes, roles))
+    return pieces
+
+
+def _path_values(
+    shard: Shard, roles: Roles, schema: pa.Schema
+) -> tuple[tuple[str, pa.Scalar], ...]:
+    """The wanted columns that only the path has. They are text, unless used as numbers."""
+    values = []
+    for name, text in shard.path_values.items():
+        if name in schema.names or name not in roles.columns():
+            continue
+        value = pa.scalar(text, pa.string())
+        if name in roles.of_kind("number") | (roles.of_kind("order") - roles.of_kind("name")):
+            try:
+                value = value.cast(pa.float64())
+            except pa.ArrowInvalid:
+                if name in roles.of_kind("number"):
+                    raise SnowglmError(f"{shard.name}: {name}={text} is not a number") from None
+        values.append((name, value))
+    return tuple(values)
+
+
+def read_pieces(
+    pieces: Sequence[Piece],
+    wanted: list[str],
+    batch_rows: int,
+    as_codes: frozenset[str],
+    threads: bool,
+) -> Iterator[pa.RecordBatch]:
+    """The pieces' rows in order, in batches of about ``batch_rows``. Small ones are joined."""
+    waiting: list[pa.RecordBatch] = []
+    rows = 0
+    for batch in _read_each(pieces, wanted, batch_rows, as_codes, threads):
+        if waiting and (rows + len(batch) > batch_rows or batch.schema != waiting[0].schema):
+            yield _join(waiting)
+            rows = 0
+        waiting.append(batch)
+        rows += len(batch)
+        if 2 * rows > batch_rows:
+            del batch
+            yield _join(waiting)
+            rows = 0
+    if waiting:
+        yield _join(waiting)
+
+
+def _join(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """Take the batches out of the list, as one."""
+    if len(batches) == 1:
+        return batches.pop()
+    batch = pa.concat_batches(batches)
+    batches.clear()
+    return batch
+
+
+def _read_each(
+    pieces: Sequence[Piece],
+    wanted: list[str],
+    batch_rows: int,
+    as_codes: frozenset[str],
+    threads: bool,
+) -> Iterator[pa.RecordBatch]:
+    source: Location | None = None
+    reader: pq.ParquetFile = None
+    for piece in pieces:
+        from_path = dict(piece.path_values)
+        stored = [name for name in wanted if name not in from_path]
+        with naming_damage(piece.shard):
+            if isinstance(piece.source, pa.Table):
+                batches = piece.source.select(stored).to_batches(batch_rows)
+            elif piece.is_parquet:
+                if piece.source != source:
+                    source, reader = piece.source, _parquet_reader(piece.source, as_codes)
+                batches = reader.iter_batches(
+                    batch_rows, [piece.group], stored, use_threads=threads
+                )
+            else:
+                # Opened anew each time, so that the pages of a mapped file are let go.
+                whole = _arrow_reader(_open(piece.source), stored).get_batch(piece.group)
+                batches = pa.table(whole.slice(piece.skip, piece.rows)).to_batches(batch_rows)
+            rows = 0
+            for batch in batches:
+                for name in from_path.keys() & wanted:
+                    batch = batch.append_column(name, pa.repeat(from_path[name], len(batch)))
+                rows += len(batch)
+                yield batch
+            if rows != piece.rows:
+                raise OSError("it changed while it was being read")
+
+
+def _parquet_reader(source: Location, as_codes: frozenset[str]) -> pq.ParquetFile:
+    file = source.open()
+    metadata = pq.read_metadata(file)
+    groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
+    leaves = [  # Arrow can't read the delta encodings of text into a dictionary.
+        leaf
+        for leaf in _leaves(metadata, as_codes).values()
+        if metadata.schema.column(leaf).physical_type == "BYTE_ARRAY"
+        and not any("DELTA" in name for group in groups for name in group.column(leaf).encodings)
+    ]
+    return pq.ParquetFile(
+        file,
+        metadata=metadata,
+        read_dictionary=[metadata.schema.column(leaf).path for leaf in leaves],
+        buffer_size=1 << 20 if source.is_local else 1 << 23,
+        pre_buffer=False,
+        page_checksum_verification=True,
+        **PARQUET_TYPES,
+    )

@@ -1,0 +1,1 @@
+"""Looking at data for `init`, and at runs for `inspect` and `report`."""

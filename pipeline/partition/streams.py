@@ -1,0 +1,96 @@
+"""A partition's examples, in order and in portions that the kernels take."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ...learner.arrays import Examples
+from ..blocks.block import Block, group_by
+from ..blocks.vocabulary import Vocabulary
+from ..job import Job, stop_if_cancelled
+from .ordering import Order, in_chunks, load, sliced_by_key, stable_order
+
+_MOST_PORTION_BYTES, _FEWEST_IN_A_PORTION = 64e6, 256
+
+
+class Portion(NamedTuple):
+    examples: Examples
+    vocabulary: Vocabulary
+    places: np.ndarray | None
+    """In prediction: each example's place among those of its row."""
+
+
+class Stream:
+    """Can be gone through any number of times."""
+
+    def __init__(
+        self, job: Job, split: str, index: int, lanes: int, order: Order | None = None
+    ) -> None:
+        self._job, self._targets, self._order = job, job.partitions[index], order
+        bucket = 0 if job.one_vs_all else index
+        self._chunks = in_chunks(job, [(routed, bucket) for routed in job.routes[split]])
+        if order and len(self._chunks) > 1:
+            self._chunks = sliced_by_key(job, self._chunks, order)
+        self._only_chunk: tuple[Block, np.ndarray] | None = None
+        if job.one_vs_all:  # The partitions' portions must match, for their scores to be ranked.
+            lanes = 2 * max(map(len, job.partitions))
+        budget = min(job.reading.worker_bytes / 8, _MOST_PORTION_BYTES / (1 + 7 * job.one_vs_all))
+        self._size = max(int(budget / (8 * lanes + 16)), _FEWEST_IN_A_PORTION)
+
+    def __bool__(self) -> bool:
+        return bool(self._chunks)
+
+    def __iter__(self) -> Iterator[Portion]:
+        for chunk in self._chunks:
+            block, bounds = self._only_chunk or self._arranged(load(self._job, chunk))
+            if len(self._chunks) == 1:
+                self._only_chunk = block, bounds
+            yield from (self._classified if self._job.one_vs_all else self._routed)(block, bounds)
+            del block
+
+    def _arranged(self, block: Block) -> tuple[Block, np.ndarray]:
+        """Sort by target and then by order. Also return where each target begins and ends.
+
+        In one-vs-all it is each row that begins and ends, with an example for each true class.
+        """
+        order = stable_order(self._order(block)) if self._order else None
+        bounds = np.array([0, len(block)])
+        if len(self._targets) > 1 and not self._job.one_vs_all:
+            targets = block.examples["target"] - self._targets.start
+            by_target, bounds = group_by(
+                targets if order is None else targets.take(order), len(self._targets)
+            )
+            order = by_target if order is None else order.take(by_target)
+        if order is not None:
+            block = block.select(order)
+        if self._job.one_vs_all:
+            bounds = np.flatnonzero(np.diff(block.examples["row"], prepend=-1, append=-1))
+        return block, bounds
+
+    def _routed(self, block: Block, bounds: np.ndarray) -> Iterator[Portion]:
+        for start in range(0, len(block), self._size):
+            some = block.select(slice(start, start + self._size))
+            yield portion_of(some, np.clip(bounds - start, 0, len(some)), some.examples["label"])
+
+    def _classified(self, block: Block, bounds: np.ndarray) -> Iterator[Portion]:
+        for start in range(0, len(bounds) - 1, self._size):
+            firsts = bounds[start : start + self._size + 1]
+            rows = np.repeat(np.arange(len(firsts) - 1), np.diff(firsts))
+            lanes = block.examples["target"][firsts[0] : firsts[-1]] - self._targets.start
+            ours = (lanes >= 0) & (lanes < len(self._targets))
+            labels = np.zeros((len(firsts) - 1, len(self._targets)))
+            labels[rows[ours], lanes[ours]] = 1
+            yield portion_of(block.select(firsts[:-1]), np.array([0, len(labels)]), labels)
+
+
+def portion_of(block: Block, bounds: np.ndarray, labels: np.ndarray) -> Portion:
+    stop_if_cancelled()
+    fields = block.examples
+    weights = fields["weight"] if "weight" in fields else np.ones(len(block))
+    offsets = fields["offset"] if "offset" in fields else np.zeros(len(block))
+    examples = Examples(
+        *(bounds, fields["span"], fields["row"], labels, weights, offsets.reshape(-1, 1)),
+        *(block.features, block.strengths),
+    )
+    return Portion(examples, block.vocabulary, fields.get("place"))

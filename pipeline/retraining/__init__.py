@@ -1,0 +1,1 @@
+"""Scheduled retraining: the ledger of shards, the versions and the gate."""

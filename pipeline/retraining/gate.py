@@ -1,0 +1,77 @@
+"""The retraining gate: whether a candidate is fit to replace the version in service."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...learner.metrics import HIGHER_IS_BETTER
+from ..blocks import names
+from ..commands.predict import EVALUATE
+from ..config import Config
+from ..errors import SnowglmError
+from ..folder.manifests import model_settings
+from ..folder.results import leading_metric, overall_metrics
+from ..folder.run import Run
+from ..job import Job
+from ..runners import Runner
+
+_DECIDE_THE_LOSS = ("learner.family", "data.label", "data.weight", "data.target")
+
+
+def score_in_service(job: Job, runner: Runner, serving: Run) -> Job | None:
+    """Score the version in service on a job's new and test data, where that makes sense."""
+    shards = {"new_data": job.shards["train"]} if job.model else {}
+    if "test" in job.shards:
+        shards["test"] = job.shards["test"]
+    now, before = model_settings(job.config), model_settings(serving.config)
+    if not shards or any(now.get(key) != before.get(key) for key in _DECIDE_THE_LOSS):
+        return None
+    data = serving.config.data.model_copy(update={"format": job.config.data.format})
+    config = serving.config.model_copy(update={"data": data, "run": job.config.run})
+    folder = job.scratch / "in-service"
+    try:
+        scored = runner.run(EVALUATE, Job(config, "evaluate", shards, folder, folder, serving))
+    except SnowglmError:
+        if job.model:
+            raise
+        return None  # A rebuild may be for data that the old version can't read.
+    # The examples must make room for training.
+    return replace(scored, routes={}, reading=replace(scored.reading, arena=None))
+
+
+def judge(candidate: Job, in_service: Job | None) -> dict[str, Any]:
+    """The manifest's record of the gate."""
+    metric, config = leading_metric(candidate), candidate.config
+    gate: dict[str, Any] = {"before": None, "metric": metric, "in_service": None, "candidate": None}
+    if in_service:
+        gate["before"] = {split: overall_metrics(in_service, split) for split in in_service.shards}
+        if metric in gate["before"].get("test", {}):
+            pairs = {"in_service": (in_service, candidate), "candidate": (candidate, in_service)}
+            for role, (job, rival) in pairs.items():
+                gate[role] = overall_metrics(job, "test", among=_scored_by(rival, job))[metric]
+    return gate | {"margin": config.retrain.margin, "passed": passes(gate, config)}
+
+
+def _scored_by(rival: Job, job: Job) -> np.ndarray | None:
+    """Which of a job's targets its rival can score too. None is all."""
+    if rival.config.data.target is None or rival.config.learner.pool:
+        return None
+    return names.lookup(job.survey.targets, rival.survey.targets[: rival.survey.known]) >= 0
+
+
+def passes(gate: dict[str, Any], config: Config) -> bool:
+    old, new = gate["in_service"], gate["candidate"]
+    if old is None or new is None:
+        return old is None
+    worsening = old - new if gate["metric"] in HIGHER_IS_BETTER else new - old
+    return worsening <= config.retrain.margin * abs(old)
+
+
+def warn_if_ungated(gate: dict[str, Any], config: Config) -> None:
+    if config.data.test is not None and gate["in_service"] is None:
+        logging.getLogger("snowglm").warning(
+            "The gate is open: the version in service has no comparable %s on data.test",
+            gate["metric"],
+        )

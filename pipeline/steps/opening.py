@@ -1,0 +1,156 @@
+"""The open step: look at every shard, then plan how to read them all within the memory."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from ..blocks.block import Arena, Block
+from ..blocks.parcels import BULK
+from ..config import Data
+from ..errors import SnowglmError
+from ..inputs.columns import BadValue, common_order_type
+from ..inputs.encoding import encode
+from ..inputs.examples import Found, find_examples
+from ..inputs.pieces import Piece, open_shards, place_of, read_pieces
+from ..inputs.roles import Types
+from ..job import Job, Step, stop_if_cancelled
+from ..resources import usable_bytes, worker_count
+from ..storage import Location
+
+UNITS_PER_WORKER = 4
+EXAMPLE_BYTES = 64
+_SMALLEST_UNIT_BYTES = 2e6
+_CACHED_BATCH_BYTES = 10e6
+"""Batches of this size reuse each other's memory, where larger ones would fault in new pages."""
+_LARGEST_SPILL_BYTES = 1e9
+_SHARDS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Consecutive pieces of a split, which one worker reads."""
+
+    split: str
+    pieces: list[Piece]
+    first_row: int
+    first_entry: int
+    batch_rows: int
+
+
+@dataclass(frozen=True)
+class Reading:
+    units: list[Unit]
+    shard_rows: dict[str, list[int]]
+    types: dict[str, Types]
+    order_type: pa.DataType | None
+    arena: Arena | None
+    """Holds every entry, if they all fit in memory. If not, examples are spilled."""
+    worker_bytes: float
+    """What each worker may use besides that."""
+    spill: Location
+
+    def pieces(self, split: str) -> list[Piece]:
+        return [piece for unit in self.units if unit.split == split for piece in unit.pieces]
+
+    def place_of(self, split: str, row: int) -> str:
+        return place_of(self.pieces(split), row)
+
+
+def _units(job: Job) -> list[tuple[str, slice]]:
+    parts = UNITS_PER_WORKER * worker_count(job.config.run)
+    units = []
+    for split, shards in job.shards.items():
+        size = min(math.ceil(len(shards) / parts), _SHARDS_AT_ONCE) or 1
+        units += [(split, slice(at, at + size)) for at in range(0, len(shards), size)]
+    return units
+
+
+def _open(job: Job, unit: tuple[str, slice]) -> tuple[str, list[list[Piece]], Types]:
+    split, some = unit
+    return split, *open_shards(job.shards[split][some], job.roles(split), job.scratch)
+
+
+def _plan_reading(job: Job, opened: list[tuple[str, list[list[Piece]], Types]]) -> Job:
+    by_shard: dict[str, list[list[Piece]]] = {split: [] for split in job.shards}
+    types = {split: Types() for split in job.shards}
+    for split, pieces, found in opened:
+        by_shard[split] += pieces
+        types[split].merge(found)
+    needs_float64 = any(found.needs_float64 for found in types.values())
+
+    def size(piece: Piece) -> int:
+        return piece.entries * (12 if needs_float64 else 8) + piece.targets * EXAMPLE_BYTES
+
+    run, workers = job.config.run, worker_count(job.config.run)
+    every = [piece for shards in by_shard.values() for pieces in shards for piece in pieces]
+    total, usable = sum(map(size, every)), usable_bytes(run)
+    held = total + 2 * EXAMPLE_BYTES * sum(piece.targets for piece in every)  # Routing copies them.
+    in_memory = run.runner == "threads" and held <= 0.6 * usable
+    worker_bytes = (usable - held * in_memory) / workers
+    batch_bytes = min(worker_bytes / 6, _CACHED_BATCH_BYTES if in_memory else _LARGEST_SPILL_BYTES)
+    unit_bytes = max(total / (UNITS_PER_WORKER * workers), _SMALLEST_UNIT_BYTES)
+
+    units, entry = [], 0
+    for split, shards in by_shard.items():
+        row = 0
+        for some in _runs(list(itertools.chain(*shards)), size, unit_bytes):
+            rows = sum(piece.rows for piece in some)
+            batch_rows = max(int(batch_bytes * rows / sum(map(size, some))), 64)
+            units.append(Unit(split, some, row, entry, batch_rows))
+            row, entry = row + rows, entry + sum(piece.entries for piece in some)
+
+    shard_rows = {s: [sum(p.rows for p in some) for some in by_shard[s]] for s in by_shard}
+    arena = Arena.of(entry, needs_float64) if in_memory else None
+    order_type = _order_type(job.config.data, types.get("train", Types()))
+    copies = sum(size(piece) * piece.targets / piece.rows for piece in every)
+    spill = job.scratch / BULK if copies > usable / 2 else job.scratch
+    return replace(
+        job, reading=Reading(units, shard_rows, types, order_type, arena, worker_bytes, spill)
+    )
+
+
+def _runs(pieces: list[Piece], size: Callable[[Piece], int], each: float) -> Iterator[list[Piece]]:
+    """Group consecutive pieces into runs of about equal size."""
+    ends = itertools.accumulate(map(size, pieces))
+    middles = ((end - size(piece) / 2) // each for end, piece in zip(ends, pieces, strict=True))
+    for _, run in itertools.groupby(zip(middles, pieces, strict=True), key=lambda pair: pair[0]):
+        yield [piece for _, piece in run]
+
+
+def _order_type(data: Data, types: Types) -> pa.DataType | None:
+    kind = common_order_type(types.order)
+    if kind is None:
+        kinds = " and ".join(sorted(map(str, types.order)))
+        raise SnowglmError(f"column {data.order_by!r} (data.order_by) mixes {kinds}")
+    return kind
+
+
+OPEN = Step("open", _units, _open, _plan_reading)
+
+
+def read_blocks(job: Job, unit: Unit, *unwanted: str) -> Iterator[tuple[Block, Found]]:
+    """Read and encode a unit, without the features of some config keys. Rows are global."""
+    roles, reading = job.roles(unit.split), job.reading
+    data = roles.data.model_copy(update={key: [] for key in unwanted})
+    room = reading.arena or reading.types[unit.split].needs_float64
+    as_codes = roles.of_kind("name")
+    spare_cores = len(reading.units) < worker_count(job.config.run)
+    wanted = roles.columns("--keep", *unwanted)
+    row, entry = unit.first_row, unit.first_entry
+    for batch in read_pieces(unit.pieces, wanted, unit.batch_rows, as_codes, spare_cores):
+        stop_if_cancelled()
+        try:
+            found = find_examples(batch, roles, reading.order_type)
+            block, entry = encode(batch, found, data, room, entry)
+        except BadValue as bad:
+            place = place_of(unit.pieces, row - unit.first_row + bad.index)
+            raise SnowglmError(f"{place}, column {bad.column!r}: {bad.cause}") from None
+        block.examples["row"] += row
+        found.codings = {coding: row + at for coding, at in found.codings.items()}
+        row += len(batch)
+        del batch
+        yield block, found
+        del block, found

@@ -1,0 +1,128 @@
+"""The route step: sort each block's examples into the partitions of their targets.
+
+In memory only the examples move, and rows stay where they are. Otherwise each block is spilled as
+one file, with a section for each partition.
+"""
+
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...learner.arrays import keyed_codes_start
+from ..blocks import names
+from ..blocks.block import Block, concatenate, group_by
+from ..blocks.parcels import read_parcel, write_parcels
+from ..job import Job, Step
+from ..partition.cutting import cut_classes
+from ..storage import Location
+from .opening import EXAMPLE_BYTES, read_blocks
+
+
+@dataclass(frozen=True)
+class Routed:
+    """A block in sections, one for each bucket."""
+
+    place: Block | Location
+    bounds: np.ndarray
+    """Bucket ``b`` has the examples ``bounds[b]:bounds[b + 1]``."""
+    sizes: np.ndarray
+    """Each section's bytes."""
+    features: int
+    is_counting: bool
+    needs_float64: bool
+    entries: int
+    """Of all its examples, where those of one row each count the row's."""
+
+    @staticmethod
+    def of(job: Job, block: Block, order: np.ndarray, bounds: np.ndarray) -> "Routed":
+        """Keep or spill a block whose examples fall into buckets in this order."""
+        spans = block.examples["span"]
+        entries = int(spans[:, 1].sum() - spans[:, 0].sum())
+        is_wide = block.strengths.dtype == np.float64
+        facts = len(block.vocabulary), block.vocabulary.is_counting, is_wide, entries
+        if job.reading.arena:
+            return Routed(block.select(order), bounds, np.diff(bounds) * EXAMPLE_BYTES, *facts)
+        file, sizes = (
+            job.reading.spill / f"spill-{uuid.uuid4().hex}.arrow",
+            np.zeros(len(bounds) - 1),
+        )
+        with write_parcels(file) as parcels:
+            for bucket in np.flatnonzero(np.diff(bounds)):
+                arrays = block.select(order[bounds[bucket] : bounds[bucket + 1]]).pack()
+                sizes[bucket] = sum(array.nbytes for array in arrays.values())
+                parcels.add(arrays)
+        return Routed(file, bounds, sizes, *facts)
+
+    def sections(self, job: Job) -> Iterator[Block]:
+        """All the examples, in as few blocks as need no copy."""
+        if isinstance(self.place, Block):
+            yield self.place
+        else:
+            yield from (self.section(job, bucket) for bucket in np.flatnonzero(self.sizes).tolist())
+
+    def section(self, job: Job, bucket: int) -> Block:
+        if isinstance(self.place, Block):
+            return self.place.select(slice(*self.bounds[bucket : bucket + 2]))
+        arrays = read_parcel(self.place, int(np.count_nonzero(self.sizes[:bucket])))
+        return Block.unpack(arrays, keyed_codes_start(len(job.config.data.numeric)))
+
+
+def _route(job: Job, index: int) -> list[Routed]:
+    sizes = [len(partition) for partition in job.partitions]
+    bucket_of = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+    routed = []
+    for block in _resolved_blocks(job, index):
+        if len(sizes) > 1:
+            order, bounds = group_by(bucket_of.take(block.examples["target"]), len(sizes))
+        else:  # In one-vs-all, too, where every partition reads every row.
+            order, bounds = np.arange(len(block)), np.array([0, len(block)])
+        routed.append(Routed.of(job, block, order, bounds))
+        del block
+    return routed
+
+
+def _resolved_blocks(job: Job, index: int) -> Iterator[Block]:
+    """A unit's blocks, with the survey's codes in place of their own."""
+    if not job.reading.arena:
+        for block, _ in read_blocks(job, job.reading.units[index]):
+            yield _resolve(job, block)
+            del block, _
+        return
+    blocks, job.survey.blocks[index] = job.survey.blocks[index], []
+    for block, new_codes in blocks:
+        assert job.survey.vocabulary is not None
+        _resolve(job, block).recode(job.survey.vocabulary, new_codes)
+    if all(block.features is job.reading.arena.features for block, _ in blocks):
+        blocks = [(concatenate([block for block, _ in blocks]), None)]
+    yield from (block for block, _ in blocks)
+
+
+def _resolve(job: Job, block: Block) -> Block:
+    survey, examples = job.survey, block.examples
+    among = {"target": survey.targets, "label": survey.outputs, "order": survey.order_names}
+    for name, known in block.names.items():
+        # In prediction a row without a target goes to the null that ends the targets.
+        null = len(survey.targets) - 1 if job.purpose == "predict" else -1
+        codes = examples[name].astype(np.int64, copy=False)
+        resolved = names.recode(codes, names.lookup(known, among[name]), null)
+        examples[name] = resolved if name == "target" else resolved.astype(examples[name].dtype)
+    block.names = {}
+    return block
+
+
+def _collect(job: Job, results: list[list[Routed]]) -> Job:
+    routes: dict[str, list[Routed]] = {split: [] for split in job.shards}
+    for unit, routed in zip(job.reading.units, results, strict=True):
+        routes[unit.split] += routed
+    job = replace(job, routes=routes)
+    if not job.one_vs_all:
+        return job
+    every = [routed for some in results for routed in some]
+    overlap = job.reading.arena or all(routed.is_counting for routed in every)
+    features = (max if overlap else sum)([1, *(routed.features for routed in every)])
+    return replace(job, partitions=cut_classes(job, features))
+
+
+ROUTE = Step("route", lambda job: range(len(job.reading.units)), _route, _collect)

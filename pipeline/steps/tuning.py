@@ -1,0 +1,178 @@
+"""The tune step: rule auto chooses its units and priors, and learns the shared model.
+
+The first version of a model fixes the scaling and the priors. Later ones keep those, and go on
+with the shared model.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ...learner.arrays import Beliefs, Examples, Scaling
+from ...learner.auto import units
+from ...learner.auto.fitting import believing, go_through
+from ...learner.auto.samples import numeric_values, select
+from ...learner.auto.search import SEARCH_EXAMPLES
+from ...learner.auto.tuning import Evidence, Tuned, tune, with_epochs, with_targets
+from ...learner.recipe import Recipe
+from ...learner.rules.auto import PRIOR_NAMES
+from ...learner.training import Training
+from ..blocks import names
+from ..blocks.vocabulary import Vocabulary, reserved_names
+from ..job import Job, Step
+from ..partition.pooling import Shared, finish_shared, restore_shared
+from ..recipes import is_auto, is_centred
+from .sampling import load_evidence, sampling_rate
+
+
+@dataclass(frozen=True)
+class KeyFactors:
+    """What scales the prior variance of sparse keys to the size of their strengths."""
+
+    vocabulary: Vocabulary
+    of_keys: np.ndarray
+    of_columns: np.ndarray
+    """For the keys that the vocabulary lacks."""
+
+    def aligned(self, vocabulary: Vocabulary) -> np.ndarray:
+        """By the codes of another vocabulary. Empty where all are 1."""
+        if not len(self.of_keys):
+            return self.of_keys
+        if vocabulary is self.vocabulary:
+            return self.of_keys
+        both, codes = vocabulary.extended(self.vocabulary)
+        factors = np.append(np.ones(both.reserved), self.of_columns[both.column_numbers])
+        factors[slice(len(self.of_keys)) if codes is None else codes] = self.of_keys
+        return factors
+
+
+@dataclass(frozen=True)
+class Tuning:
+    scaling: Scaling
+    epochs: int
+    beliefs: Beliefs
+    key_factors: KeyFactors
+    limits: np.ndarray
+    """[numeric columns, 2]: an example with a value outside these is not learned from."""
+    rate: float
+    shared: Shared | None
+    record: dict[str, Any]
+    """The choices, for the manifest."""
+
+    def applied_to(self, recipe: Recipe) -> Recipe:
+        return replace(recipe, epochs=self.epochs, beliefs=self.beliefs)
+
+
+def _tune(job: Job, _: int) -> Tuning:
+    data = job.config.data
+    evidence, vocabulary = None, Vocabulary(len(reserved_names(data.numeric)), range(0))
+    values = np.zeros((len(data.numeric), 0))
+    if any(routed.sizes[0] for routed in job.samples):
+        evidence, vocabulary = load_evidence(job)
+        values = numeric_values(select(evidence.sample, slice(2 * SEARCH_EXAMPLES)), len(values))
+    limits, factors = units.fences(values), _key_factors(job, evidence, vocabulary)
+    if job.model:
+        scaling = job.model.scaling
+    else:
+        centred = is_centred(job.settings[0])
+        scaling = units.scaling_within(values, limits, job.survey.moments.scaling(centred), centred)
+    recipe = job.recipe(scaling)
+    if evidence:
+        evidence = evidence._replace(
+            sample=_tamed(evidence.sample, limits),
+            by_target=evidence.by_target and _tamed(evidence.by_target, limits),
+        )
+        if job.one_vs_all:
+            recipe = recipe.for_classes(evidence.sample.labels.shape[1])
+
+    if job.model:
+        tuned, vocabulary = _go_on(job, recipe, evidence, vocabulary, factors)
+    else:
+        assert evidence
+        recipe = _in_codes(job, recipe, vocabulary, factors)
+        tuned = tune(recipe, evidence, bool(job.settings[0].pool))
+    shared = None
+    if tuned.shared:
+        shared = finish_shared(job, tuned.shared, vocabulary, evidence, tuned.progress)
+    own, rate = tuned.recipe, sampling_rate(job)
+    record = _record(job, tuned, limits, rate)
+    beliefs = Beliefs(own.beliefs.origins, own.beliefs.variances, hubs=own.beliefs.hubs)
+    return Tuning(scaling, own.epochs, beliefs, factors, limits, rate, shared, record)
+
+
+def _tamed(examples: Examples, limits: np.ndarray) -> Examples:
+    return examples._replace(weights=examples.weights * (units.wild_columns(examples, limits) < 0))
+
+
+def _key_factors(job: Job, evidence: Evidence | None, vocabulary: Vocabulary) -> KeyFactors:
+    data = job.config.data
+    if evidence is None or not any(column.values for column in data.sparse):
+        return KeyFactors(vocabulary, np.zeros(0), np.zeros(0))
+    columns = vocabulary.column_numbers, len(data.keyed)
+    return KeyFactors(vocabulary, *units.key_factors(evidence.sample, len(data.numeric), *columns))
+
+
+def _in_codes(job: Job, recipe: Recipe, vocabulary: Vocabulary, factors: KeyFactors) -> Recipe:
+    """For learning the samples, whose targets are coded after the vocabulary's features."""
+    return believing(
+        recipe,
+        key_factors=factors.aligned(vocabulary),
+        first_target=len(vocabulary),
+        codes=len(vocabulary) + job.survey.known,
+    )
+
+
+def _go_on(
+    job: Job, blank: Recipe, evidence: Evidence | None, vocabulary: Vocabulary, factors: KeyFactors
+) -> tuple[Tuned, Vocabulary]:
+    own = _as_recorded(job, blank, "targets")
+    own = with_epochs(own, evidence) if evidence else own
+    if not job.settings[0].pool:
+        return Tuned(own), vocabulary
+    shared, progress = Training(_as_recorded(job, blank, "shared"), 1), None
+    vocabulary = restore_shared(job, shared, vocabulary)
+    shared.recipe = _in_codes(job, shared.recipe, vocabulary, factors)
+    if job.config.retrain.half_life:
+        shared.fade(job.share_kept)
+    if evidence:
+        sample = with_targets(shared.recipe, evidence)
+        progress = go_through(shared, sample, own.epochs, hides_last=True)
+    return Tuned(own, shared, progress), vocabulary
+
+
+def _record(job: Job, tuned: Tuned, limits: np.ndarray, rate: float) -> dict[str, Any]:
+    def priors(beliefs: Beliefs, kinds: int) -> dict[str, Any]:
+        variances = dict(zip(PRIOR_NAMES[:kinds], beliefs.variances.tolist(), strict=False))
+        return {"variances": variances, "hubs": beliefs.hubs, "means": beliefs.origins.tolist()}
+
+    fenced = zip(job.config.data.numeric, limits.tolist(), strict=True)
+    return {
+        "epochs": tuned.recipe.epochs,
+        "sampling_rate": rate,
+        "limits": {name: ends for name, ends in fenced if np.isfinite(ends).all()},
+        "shared": tuned.shared and priors(tuned.shared.recipe.beliefs, len(PRIOR_NAMES)),
+        "targets": priors(tuned.recipe.beliefs, len(PRIOR_NAMES) - 1),
+    }
+
+
+def _as_recorded(job: Job, blank: Recipe, model: str) -> Recipe:
+    assert job.model
+    priors, origins = job.model.manifest["auto"][model], blank.beliefs.origins.copy()
+    lanes: np.ndarray | slice = slice(None)
+    if job.survey.outputs is not None:
+        lanes = names.lookup(job.model.outputs, job.survey.outputs)
+    if len(origins):
+        if blank.intercept:  # A new class starts as the rarest of the old.
+            origins[0] = min(priors["means"][0])
+        origins[:, lanes] = priors["means"]
+    variances = np.array([priors["variances"].get(name, 0.0) for name in PRIOR_NAMES])
+    return believing(blank, variances=variances, origins=origins, hubs=priors["hubs"])
+
+
+TUNE = Step(
+    "tune",
+    lambda job: range(is_auto(job.settings[0])),
+    _tune,
+    lambda job, results: replace(job, tuning=results[0] if results else None),
+)
