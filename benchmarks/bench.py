@@ -17,6 +17,8 @@ from benchmarks.workloads import Unavailable
 PROJECT = Path(__file__).resolve().parent.parent
 WARM_UP_ROWS = 1_000
 SCRATCH = ".benchmark-scratch"
+# An installed package has its bytecode, so a checkout may keep that too.
+_AS_INSTALLED = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPATH": str(PROJECT)}
 
 
 class Timing(NamedTuple):
@@ -117,7 +119,7 @@ class Bench:
         process = subprocess.run(
             [sys.executable, "-m", "benchmarks.stopwatch", str(self.timeout), *job.command],
             cwd=folder,
-            env=os.environ | {"NUMBA_CACHE_DIR": str(kernels), "PYTHONPATH": str(PROJECT)},
+            env=os.environ | _AS_INSTALLED | {"NUMBA_CACHE_DIR": str(kernels)},
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             text=True,

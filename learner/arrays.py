@@ -151,6 +151,8 @@ def prefetch_ahead(examples: Examples, example: int) -> None:
     """A model's examples lie all over memory, so ask for the next ones early."""
     ahead = min(example + _PREFETCH_EXAMPLES, len(examples.spans) - 1)
     start, end = examples.spans[ahead, 0], examples.spans[ahead, 1]
-    for entry in range(start, min(end + 8, start + _PREFETCH_ENTRIES), 8):
+    for entry in range(start, min(end + 15, start + _PREFETCH_ENTRIES), 16):
         prefetch(examples.features, entry)
         prefetch(examples.strengths, entry)
+        if examples.strengths.itemsize == 8:
+            prefetch(examples.strengths, entry + 8)

@@ -73,17 +73,22 @@ class Scratch(NamedTuple):
 
 
 @inlined
-def _find_slot(feature: int, first: int, end: int, links: Links, scratch: Scratch) -> tuple:
+def _find_slot(feature: int, first: int, end: int, links: Links, s: Scratch) -> tuple:
+    return _claim_slot(feature, s.slot_after[feature], first, end, links, s)
+
+
+@inlined
+def _claim_slot(feature: int, latest: int, first: int, end: int, links: Links, s: Scratch) -> tuple:
     """Return the feature's slot in the model at first:end, and the model's new end.
 
     Slots only ascend, so those of earlier models never need clearing. There is no branch,
     because whether a feature is new is too hard to predict.
     """
-    known = np.int64(scratch.slot_after[feature])
+    known = np.int64(latest)
     is_new = known <= first
     slot = end if is_new else known - 1
-    scratch.slot_after[feature] = slot + 1
-    links.features[end] = feature
+    s.slot_after[feature] = slot + 1
+    links.features[np.uint64(end)] = feature
     return slot, end + is_new
 
 
@@ -112,25 +117,26 @@ def _gather(
     if call.intercept:
         s.slots[0], end = _find_slot(INTERCEPT, first, end, links, s)
         s.strengths[0] = 1.0
-    for column in range(numeric):
-        value = examples.strengths[start + column]
-        if value == value:
-            s.slots[count], end = _find_slot(NUMERIC + column, first, end, links, s)
-            centred = value - call.scaling.centres[column]
-            s.strengths[count] = centred * call.scaling.factors[column]
-            count += 1
-        elif call.learns_missing:
-            s.slots[count], end = _find_slot(NUMERIC + numeric + column, first, end, links, s)
-            s.strengths[count] = 1.0
-            count += 1
-    features, given = (
-        examples.features[start + numeric : stop],
-        examples.strengths[start + numeric :],
-    )
+    numbers, (centres, factors) = examples.strengths[start : start + numeric], call.scaling
+    for column in range(len(numbers)):
+        feature, value = NUMERIC + column, (numbers[column] - centres[column]) * factors[column]
+        if value != value:
+            if not call.learns_missing:
+                continue
+            feature, value = feature + numeric, 1.0
+        slot = np.int64(s.slot_after[np.uint64(feature)]) - 1
+        if slot < first:  # Unlike a keyed feature, a numeric column is hardly ever new.
+            slot, end = _find_slot(feature, first, end, links, s)
+        s.slots[np.uint64(count)], s.strengths[np.uint64(count)] = slot, value
+        count += 1
+    features = examples.features[start + numeric : stop]
+    given = examples.strengths[start + numeric : stop]
     slots, strengths = s.slots[count:], s.strengths[count:]
+    # All the look-ups first, so that their cache misses overlap.
     for entry in range(len(features)):
-        slots[entry], end = _find_slot(features[entry], first, end, links, s)
-        strengths[entry] = given[entry]
+        slots[entry], strengths[entry] = s.slot_after[features[entry]], given[entry]
+    for entry in range(len(features)):
+        slots[entry], end = _claim_slot(features[entry], slots[entry], first, end, links, s)
     return count + len(features), end
 
 
