@@ -243,3 +243,10 @@ def test_damaged_text_is_read_or_refused_with_a_message(format, text):
             damaged[rng.randrange(len(text))] = rng.choice(["", *text])
         with suppress(SnowglmError):
             read(format, "".join(damaged))
+
+
+@pytest.mark.parametrize(("format", "row"), [("snow", b"1(%s):\n"), ("vw", b"1 | a:%s\n")])
+def test_the_first_fault_is_reported_though_blocks_are_read_ahead(format, row, small_blocks):
+    text = row % b"1" + row % b"1x" + row % b"1" * 200 + row % b"\xff"
+    with pytest.raises(SnowglmError, match="line 2: '1x' is not a number"):
+        list(read_text(format, "in", lambda: pa.BufferReader(text), Request(target_ids=(0, 9))))

@@ -231,3 +231,22 @@ def test_short_and_long_decimals_equal_pythons(form):
     texts = [form.format(seeded.uniform(-1e6, 1e6) / 10 ** (n % 5)) for n in range(2000)]
     table = uniform("x,y\nNA,0\n" + "".join(f"{text},0\n" for text in texts))
     assert table["x"].to_pylist() == [None, *map(float, texts)]
+
+
+@pytest.mark.parametrize(("separator", "mark"), [(",", "."), (";", ",")])
+def test_decimals_of_every_length_are_correctly_rounded(separator, mark):
+    rng = random.Random(0)
+    numbers = [
+        f"{rng.uniform(-1, 1) * 10**size:.{places}f}"
+        for places in (2, 0, 1, *range(3, 9))
+        for size in [*range(8)] * 20
+    ]
+    text = "".join(f"{separator}{cell.replace('.', mark)}\n" for cell in ["x", *numbers])
+    found = [repr(row["x"]) for row in read(text, request("x"))]
+    assert found == [repr(float(number)) for number in numbers]
+
+
+def test_what_is_nearly_a_short_number_stays_text():
+    cells = ["007", "-01.5", "1.2.3", "1/2", "1:2", "1-2", "--1", "-", ".", "1é", "1234567x"]
+    header = ",".join(f"c{index}" for index in range(len(cells)))
+    assert [*read(f"{header}\n{','.join(cells)}\n", Request())[0].values()] == cells

@@ -14,6 +14,13 @@ MAX_ROW_BYTES = 64 << 20
 MAX_LIST_LENGTH = 1_000_000
 LIST_TOO_LONG = f"a list has more than {MAX_LIST_LENGTH:,} entries, which is the limit"
 NEWLINE = ord("\n")
+WIDTH = 64
+"""How many bytes a parser may look at in one step."""
+_PADDING = bytes(WIDTH)
+
+# glibc gives freed memory back to the system above twice the largest piece that it has seen freed.
+# Without this piece, which is never written, each block would pay for fresh pages.
+np.empty(8 * BLOCK_BYTES, np.uint8)
 
 Opener = Callable[[], pa.NativeFile]
 
@@ -29,19 +36,25 @@ def quoted(text: str) -> str:
 
 
 class Block:
-    """Valid UTF-8 that ends with a newline, so a scan for the line's end needs no other bound."""
+    """Valid UTF-8 that ends with a newline, so a scan for the line's end needs no other bound.
+
+    At least ``WIDTH`` more bytes of memory follow it.
+    """
 
     def __init__(self, file: str, text: memoryview, first_line: int, is_last: bool) -> None:
+        from .wide import positions_of
+
         self.file = file
         self.text = text
         self.bytes = np.frombuffer(text, np.uint8)
-        self.line_ends = np.flatnonzero(self.bytes == NEWLINE)
+        self.line_ends = positions_of(NEWLINE, self.bytes)
         self.first_line = first_line
         self.is_last = is_last
         self.used = len(text)
         """Lowered by a reader whose last row goes on: the next block then starts with that row."""
         try:
-            str(text, "utf-8")
+            if self.bytes.max() > 127:
+                str(text, "utf-8")
         except UnicodeDecodeError as error:
             cause = "the text is not UTF-8. Save the file with that encoding"
             raise self.error(error.start, cause) from None
@@ -68,17 +81,23 @@ class TextFile:
     def blocks(self) -> Iterator[Block]:
         pending, line = bytearray(), 1
         for chunk in self._chunks():
-            pending += chunk
-            end = pending.rfind(b"\n") + 1
-            if end:
-                block = Block(self.name, memoryview(pending)[:end], line, is_last=False)
+            if b"\n" in chunk:
+                text = bytearray().join((pending, chunk, _PADDING))
+                block = Block(
+                    self.name, memoryview(text)[: text.rfind(b"\n") + 1], line, is_last=False
+                )
                 yield block
-                pending, line = pending[block.used :], int(block.lines_at(block.used))
+                pending, line = text[block.used : -WIDTH], int(block.lines_at(block.used))
+            else:
+                pending += chunk
             if len(pending) > MAX_ROW_BYTES:
                 cause = f"the row is longer than {MAX_ROW_BYTES >> 20} MiB, which is the limit"
-                raise error_at(self.name, line, cause + (". Is a quote left open?" * bool(end)))
+                hint = ". Is a quote left open?" * (b"\n" in pending)
+                raise error_at(self.name, line, cause + hint)
         if pending:
-            yield Block(self.name, memoryview(pending + b"\n"), line, is_last=True)
+            yield Block(
+                self.name, memoryview(pending + b"\n" + _PADDING)[:-WIDTH], line, is_last=True
+            )
 
     def _chunks(self) -> Iterator[bytes]:
         """Yield the unpacked bytes, with no byte-order mark and one kind of line end."""

@@ -9,10 +9,11 @@ from snowglm.learner.compiling import inlined, kernel
 
 from ..blocks.names import arrow, view
 from . import cells
-from .blocks import NEWLINE, Block, quoted
+from .blocks import NEWLINE, WIDTH, Block, quoted
 from .csv_layout import Layout
 from .csv_rows import QUOTE
-from .tape import MINUS, PLUS, POWERS_OF_TEN, SPACE, ZERO, at, scan_digits
+from .tape import MINUS, PLUS, SPACE, ZERO, at, scan_digits, signed_decimal
+from .wide import lowest_bit, matches, short_decimal
 
 # What all of a column's fields are, or else empty or NA. Each form includes those before it.
 MISSING, WHOLE, SHORT, LONG, TEXT = range(5)
@@ -81,16 +82,19 @@ def _split(
     width = len(forms)
     for row in range(len(starts)):
         position, count = int(starts[row, 0]), 0
+        window, ends = position - WIDTH, 0
         while True:
+            if at(text, position) == QUOTE:
+                window, ends = _after_quotes(text, position) - WIDTH, 0
+            while not ends:  # Found apart from the numbers, so that none waits for the one before.
+                window += WIDTH
+                ends = matches(text, window, separator) | matches(text, window, NEWLINE)
+            end, ends = window + lowest_bit(ends), ends & (ends - 1)
             column = np.uint64(min(count, width - 1))
-            end = position
             if forms[column] != TEXT:
-                values[column, row], form, end = _scan_number(text, position, mark)
-                if at(text, end) != separator and at(text, end) != NEWLINE:
-                    form, end = TEXT, position
-                forms[column] = max(forms[column], form)
-            if forms[column] == TEXT:
-                end = _field_end(text, position, separator)
+                values[column, row], form = _read_number(text, position, end, mark)
+                if form > forms[column]:
+                    forms[column] = form
             position, count = end + 1, count + 1
             starts[row, np.uint64(min(count, width))] = position
             if at(text, end) == NEWLINE:
@@ -98,6 +102,27 @@ def _split(
         if count != width:
             return row, count
     return 0, width
+
+
+@inlined
+def _read_number(text: np.ndarray, start: int, end: int, mark: int) -> tuple[float, int]:
+    """Return a field's value and form. The usual short number takes no loop."""
+    is_negative = at(text, start) == MINUS
+    first = start + is_negative
+    if 0 < end - first <= 8:
+        digits, places = short_decimal(text, first, end - first, mark)
+        whole_digits = end - first - places - (places > 0)
+        is_code = at(text, first) == ZERO and whole_digits > 1
+        if places >= 0 and whole_digits > 0 and not is_code:
+            return _exact(digits, places, is_negative)
+    value, form, number_end = _scan_number(text, start, mark)
+    return value, form if number_end == end else TEXT
+
+
+@inlined
+def _exact(digits: int, places: int, is_negative: bool) -> tuple[float, int]:
+    value = signed_decimal(digits, places, is_negative)
+    return value, WHOLE + ((places > 0) | (is_negative & (digits == 0)))
 
 
 @inlined
@@ -121,18 +146,16 @@ def _scan_number(text: np.ndarray, start: int, mark: int) -> tuple[float, int, i
         return 0.0, LONG if 0 < end - exponent <= 2 else TEXT, end
     if point - first + places > _EXACT_DIGITS:
         return 0.0, LONG if places else TEXT, end
-    value = digits / POWERS_OF_TEN[np.uint64(places)] * (1 - 2 * is_negative)
-    return value, SHORT if (places > 0) | (is_negative & (digits == 0)) else WHOLE, end
+    value, form = _exact(digits, places, is_negative)
+    return value, form, end
 
 
 @inlined
-def _field_end(text: np.ndarray, position: int, separator: int) -> int:
+def _after_quotes(text: np.ndarray, position: int) -> int:
     while at(text, position) == QUOTE:  # A doubled quote ends one stretch, and begins the next.
         position += 1
         while at(text, position) != QUOTE:
             position += 1
-        position += 1
-    while (at(text, position) != separator) & (at(text, position) != NEWLINE):
         position += 1
     return position
 

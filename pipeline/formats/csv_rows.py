@@ -6,6 +6,7 @@ from snowglm.learner.compiling import inlined, kernel
 
 from .blocks import NEWLINE, Block
 from .tape import Malformed, at, is_space
+from .wide import positions_of
 
 QUOTE = ord('"')
 
@@ -15,8 +16,7 @@ def find_rows(block: Block, first: int, separator: str) -> np.ndarray:
 
     Opening quotes are moved before any padding. A last row whose quote is still open is put back.
     """
-    is_quote = block.bytes == QUOTE
-    quotes = np.flatnonzero(is_quote) if is_quote.any() else np.empty(0, np.int64)
+    quotes = positions_of(QUOTE, block.bytes)
     quotes = quotes[np.searchsorted(quotes, block.start_of(first)) :]
     rows, cursor = np.empty(len(block.line_ends), np.int64), np.zeros(1, np.int64)
     try:

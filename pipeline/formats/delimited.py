@@ -2,9 +2,8 @@
 
 import math
 import re
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -19,8 +18,9 @@ from .csv_layout import Layout, find_layout, folded, proof_of
 from .csv_rows import find_rows
 from .inference import NUMBERS, Inference
 from .request import LINE, Request
+from .threads import in_order
 
-_BLOCKS_AHEAD = 4
+_Finish = Callable[[], pa.RecordBatch]
 _TOTAL = re.compile(r"\W*((grand )?totals?|sum)\b", re.IGNORECASE)
 
 
@@ -29,9 +29,10 @@ def read(file: TextFile, request: Request, inference: Inference) -> Iterator[pa.
         *(request.columns or ()),
         *sorted(request.required | request.numbers | request.names),
     ]
-    table = None
-    started: deque[Callable[[], pa.RecordBatch]] = deque()
-    with ThreadPoolExecutor(min(_BLOCKS_AHEAD, pa.cpu_count())) as pool:
+    table: _Table | None = None
+
+    def tasks() -> Iterator[Callable[[], _Finish]]:
+        nonlocal table
         for block in file.blocks():
             first = 0
             if table is None:
@@ -42,10 +43,9 @@ def read(file: TextFile, request: Request, inference: Inference) -> Iterator[pa.
                 table = _Table(layout, positions, request, inference)
                 first = layout.header_line - block.first_line + 1
             if len(rows := find_rows(block, first, table.layout.separator)):
-                started.append(table.start(block, rows, pool))
-            if len(started) > _BLOCKS_AHEAD:
-                yield started.popleft()()
-        yield from (finish() for finish in started)
+                yield partial(table.split, block, rows)
+
+    yield from (finish() for finish in in_order(tasks()))
     if table is None:
         raise SnowglmError(f"{file.name} has no header row: it is empty, or is no table")
     if table.total_line:
@@ -84,13 +84,8 @@ class _Table:
         self._sums: dict[str, float] = defaultdict(float)
         self.total_line: int | None = None
 
-    def start(self, block: Block, rows: np.ndarray, pool: Executor) -> Callable[[], pa.RecordBatch]:
-        """Split a block in the background. The function returned finishes it, in file order."""
-        split = pool.submit(self._split, block, rows)
-        return lambda: self._batch(rows, *split.result())
-
-    def _split(self, block: Block, rows: np.ndarray) -> tuple[Fields, dict[str, pa.Array]]:
-        """The work that doesn't depend on earlier blocks."""
+    def split(self, block: Block, rows: np.ndarray) -> _Finish:
+        """Do what doesn't depend on earlier blocks. Call the function returned in file order."""
         fields = split_fields(block, rows, self.layout, list(self._numeric.values()))
         as_names = partial(cells.as_names, decimal_mark=self.layout.decimal_mark or ".")
         columns = {
@@ -98,7 +93,7 @@ class _Table:
         }
         for name, at in self._numeric.items():
             columns[name] = fields.numbers(at) or fields.text(at)
-        return fields, columns
+        return partial(self._batch, rows, fields, columns)
 
     def _batch(
         self, rows: np.ndarray, fields: Fields, split: dict[str, pa.Array]

@@ -9,7 +9,7 @@ import pyarrow as pa
 from snowglm.learner.compiling import inlined, kernel
 
 from . import cells
-from .blocks import NEWLINE, TextFile, error_at
+from .blocks import NEWLINE, Block, TextFile, error_at
 from .inference import Inference
 from .request import Request
 from .tape import (
@@ -28,7 +28,7 @@ from .tape import (
     starts_with,
     word_end,
 )
-from .tracks import Parser, Tracks
+from .tracks import Tracks, parsed
 
 HASH = ord("#")
 LABEL, QUERY, FEATURE, VALUE, TRACK_COUNT = range(FIRST_FREE_TRACK, FIRST_FREE_TRACK + 5)
@@ -39,13 +39,16 @@ _HEADER = re.compile(rb"(\d{1,18}) +\d+ +\d+ *\n")
 
 def read(file: TextFile, request: Request, inference: Inference) -> Iterator[pa.RecordBatch]:
     request.check_columns(file.name, ["label", "labels", "qid", "features", "values"])
-    parser = Parser(_scan, TRACK_COUNT)
     promised, found = None, 0
-    for block in file.blocks():
-        start = 0
+
+    def options(block: Block) -> tuple[int, bool]:
+        nonlocal promised
         if block.first_line == 1 and (header := _HEADER.match(block.text)):
-            promised, start = int(header[1]), header.end()
-        tracks = parser.parse(block, start, promised is not None)
+            promised = int(header[1])
+            return header.end(), True
+        return 0, promised is not None
+
+    for tracks in parsed(file.blocks(), _scan, TRACK_COUNT, options):
         found += len(tracks.lines)
         yield _batch(tracks, request, has_header=promised is not None)
     if promised not in (None, found):

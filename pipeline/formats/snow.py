@@ -8,7 +8,7 @@ import pyarrow as pa
 from snowglm.learner.compiling import inlined, kernel
 
 from ..errors import SnowglmError
-from .blocks import NEWLINE, TextFile
+from .blocks import NEWLINE, Block, TextFile
 from .cells import BadCell
 from .inference import Inference
 from .request import Request
@@ -27,27 +27,31 @@ from .tape import (
     scan_id,
     skip_spaces,
 )
-from .tracks import Parser, Tracks
+from .tracks import Tracks, parsed
 
 OPEN, CLOSE, SEMICOLON = b"();"
 TARGET, LABEL, FEATURE, VALUE, TRACK_COUNT = range(FIRST_FREE_TRACK, FIRST_FREE_TRACK + 5)
 
 
 def read(file: TextFile, request: Request, inference: Inference) -> Iterator[pa.RecordBatch]:
-    if request.target_ids is None:
+    if (target_ids := request.target_ids) is None:
         raise SnowglmError(
             f"{file.name} is a SNoW example file, where only their ids tell targets from "
             "features. Set data.target_ids = [first, last]"
         )
     request.check_columns(file.name, ["targets", "labels", "features", "values"])
-    parser = Parser(_scan, TRACK_COUNT)
-    for block in file.blocks():
-        tracks = parser.parse(block, *request.target_ids)
+    for tracks in parsed(file.blocks(), _scan, TRACK_COUNT, lambda _: target_ids, _may_end_in_row):
+        block = tracks.block
         if block.is_last and block.used < len(block.bytes):
             raise block.error(
                 block.used, "the file ends after a comma, in the middle of an example"
             )
         yield _batch(tracks, request)
+
+
+def _may_end_in_row(block: Block) -> bool:
+    """Only a comma carries an example over to the next line."""
+    return bytes(block.text[-100:]).rstrip()[-1:] in (b",", b"")
 
 
 def _batch(tracks: Tracks, request: Request) -> pa.RecordBatch:

@@ -17,7 +17,7 @@ SPACE, TAB, COMMA, COLON, POINT, PLUS, MINUS, ZERO, NINE = b" \t,:.+-09"
 # The tracks of every tape. The last three hold the numbers that are left to Arrow.
 ROW_START, HARD_TEXT, HARD_SLOT, HARD_POSITION, FIRST_FREE_TRACK = range(5)
 
-POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
+_DIVISORS = np.array([[float(10**power), -float(10**power)] for power in range(23)])
 
 
 class Malformed(Exception):
@@ -107,6 +107,12 @@ def scan_digits(text: np.ndarray, position: int, value: int) -> tuple[int, int]:
 
 
 @inlined
+def signed_decimal(digits: int, places: int, is_negative: bool) -> float:
+    """The sign comes from a table, since a branch on it would often be guessed wrong."""
+    return digits / _DIVISORS[np.uint64(places), np.uint64(is_negative)]
+
+
+@inlined
 def scan_id(text: np.ndarray, start: int) -> tuple[int, int]:
     """Return a non-negative integer and its end."""
     value, end = scan_digits(text, start, 0)
@@ -171,8 +177,7 @@ def read_number(tape: Tape, track: int, text: np.ndarray, start: int, stop: int)
         places = end - point - 1
     is_whole_word = is_gap(at(text, end)) or at(text, end) == stop
     if is_whole_word and 0 < length + places <= 18 and digits < 2**53:
-        value = digits / POWERS_OF_TEN[places]
-        put_number(tape, track, -value if first == MINUS else value)
+        put_number(tape, track, signed_decimal(digits, places, first == MINUS))
         return end
     end = word_end(text, end, stop, stop)
     put_word(tape, HARD_TEXT, text, start, end)

@@ -1,6 +1,9 @@
 """Running a compiled parser over blocks, and turning the tracks of its tape into Arrow columns."""
 
-from collections.abc import Callable, Mapping
+import math
+import mmap
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,58 +27,88 @@ from .tape import (
     OutOfRoom,
     Tape,
 )
+from .threads import in_order
 
 # A block holds one row of any length, and then at most BLOCK_BYTES.
 _MAX_ENTRIES = 2 * MAX_LIST_LENGTH + BLOCK_BYTES
 _MAX_LETTERS = 256 << 20
 
 
-class Parser:
-    """A kernel ``scan(text, tape, *options) -> bytes used``, and a tape that all blocks reuse."""
+def parsed(
+    blocks: Iterable[Block],
+    scan: Callable[..., int],
+    track_count: int,
+    options: Callable[[Block], tuple[Any, ...]] = lambda _: (),
+    may_end_in_row: Callable[[Block], bool] = lambda _: False,
+) -> Iterator["Tracks"]:
+    """Run a kernel ``scan(text, tape, *options) -> bytes used`` over blocks, several at a time.
 
-    def __init__(self, scan: Callable[..., int], track_count: int) -> None:
-        self._scan, self._track_count = scan, track_count
-        self._tape = self._new_tape(0)
+    A block's rows stay valid until the next are asked for: then its tape is used again.
+    """
+    spare: list[Tape] = []
 
-    def parse(self, block: Block, *options: Any) -> "Tracks":
-        """Return the block's rows, which stay valid until the next call."""
-        room = len(block.bytes)
-        while room <= _MAX_LETTERS:
-            if room > self._tape.letters.shape[1]:
-                self._tape = self._new_tape(room + room // 8)
-            tape = self._tape
-            tape.entry_counts[:] = tape.letter_counts[:] = 0
-            try:
-                block.used = self._scan(block.bytes, tape, *options)
-                return Tracks(block, tape)
-            except OutOfRoom:
-                room = 2 * tape.letters.shape[1]
-            except Malformed as error:
-                position = int(tape.cursor[0])
-                rest = str(block.text[position : position + 200], "utf-8", "ignore").split("\n")[0]
-                raise block.error(position, f"{error} (at {quoted(rest)})") from None
-        raise block.error(int(tape.cursor[0]), "the names of the features are too long")
+    def tasks() -> Iterator[Callable[[], Tracks]]:
+        for block in blocks:
+            tape = spare.pop() if spare else _new_tape(track_count, 0)
+            task = partial(_parse, block, tape, scan, options(block))
+            if may_end_in_row(block):  # Only the scan can tell where the next block starts.
+                yield partial(lambda done: done, task())
+            else:
+                yield task
 
-    def _new_tape(self, room: int) -> Tape:
-        """Allow for the worst case, two bytes an entry. Pages never written take no memory."""
-        tracks, entries = self._track_count, min(room // 2 + 2, _MAX_ENTRIES)
-        integers = np.empty((tracks, entries), np.int64)
-        return Tape(
-            integers,
-            integers.view(np.float64),
-            letters=np.empty((tracks, room), np.uint8),
-            entry_counts=np.zeros(tracks, np.int64),
-            letter_counts=np.zeros(tracks, np.int64),
-            row_ends=np.empty((entries, tracks), np.int32),
-            cursor=np.zeros(1, np.int64),
-        )
+    for tracks in in_order(tasks()):
+        yield tracks
+        spare.append(tracks.tape)
+
+
+def _parse(
+    block: Block, tape: Tape, scan: Callable[..., int], options: tuple[Any, ...]
+) -> "Tracks":
+    room = len(block.bytes)
+    while room <= _MAX_LETTERS:
+        if room > tape.letters.shape[1]:
+            tape = _new_tape(len(tape.letters), room + room // 8)
+        tape.entry_counts[:] = tape.letter_counts[:] = 0
+        try:
+            block.used = scan(block.bytes, tape, *options)
+            return Tracks(block, tape)
+        except OutOfRoom:
+            room = 2 * tape.letters.shape[1]
+        except Malformed as error:
+            position = int(tape.cursor[0])
+            rest = str(block.text[position : position + 200], "utf-8", "ignore").split("\n")[0]
+            raise block.error(position, f"{error} (at {quoted(rest)})") from None
+    raise block.error(int(tape.cursor[0]), "the names of the features are too long")
+
+
+def _new_tape(tracks: int, room: int) -> Tape:
+    """Allow for the worst case, two bytes an entry. Pages never written take no memory."""
+    entries = min(room // 2 + 2, _MAX_ENTRIES)
+    integers = _untouched((tracks, entries), np.int64)
+    # Apart from other tapes' counters, or threads would fight over their cache lines.
+    counters = _untouched((3, tracks), np.int64)
+    return Tape(
+        integers,
+        integers.view(np.float64),
+        letters=_untouched((tracks, room), np.uint8),
+        entry_counts=counters[0],
+        letter_counts=counters[1],
+        row_ends=_untouched((entries, tracks), np.int32),
+        cursor=counters[2, :1],
+    )
+
+
+def _untouched(shape: tuple[int, int], dtype: type) -> np.ndarray:
+    """NumPy would ask for huge pages, and a track's first entry would then cost 2 MiB."""
+    size = max(1, math.prod(shape) * np.dtype(dtype).itemsize)
+    return np.ndarray(shape, dtype, mmap.mmap(-1, size, access=mmap.ACCESS_COPY))
 
 
 class Tracks:
     """The rows that a parser found in one block. Arrays are copies, since the tape is reused."""
 
     def __init__(self, block: Block, tape: Tape) -> None:
-        self._file, self._tape = block.file, tape
+        self.block, self.tape = block, tape
         self._row_ends = tape.row_ends[: tape.entry_counts[ROW_START]]
         self.lines = block.lines_at(self._written(ROW_START))
         if tape.entry_counts[HARD_TEXT]:
@@ -84,7 +117,7 @@ class Tracks:
             tape.numbers.reshape(-1)[self._written(HARD_SLOT)] = hard.to_numpy()
 
     def _written(self, track: int) -> np.ndarray:
-        return self._tape.integers[track, : self._tape.entry_counts[track]]
+        return self.tape.integers[track, : self.tape.entry_counts[track]]
 
     def integers(self, track: int) -> np.ndarray:
         return self._written(track).copy()
@@ -94,7 +127,7 @@ class Tracks:
 
     def words(self, track: int) -> pa.Array:
         offsets = _offsets(self._written(track))
-        letters = self._tape.letters[track, : offsets[-1]].copy()
+        letters = self.tape.letters[track, : offsets[-1]].copy()
         return pa.StringArray.from_buffers(len(offsets) - 1, *map(pa.py_buffer, (offsets, letters)))
 
     def counts(self, track: int) -> np.ndarray:
@@ -115,7 +148,7 @@ class Tracks:
         )
 
     def refuse_any(self, faulty_rows: np.ndarray, cause: str) -> None:
-        with cells.located(self._file, self.lines):
+        with cells.located(self.block.file, self.lines):
             cells.refuse_any(faulty_rows, cause)
 
     def batch(
@@ -124,7 +157,7 @@ class Tracks:
         """Build those of the columns that are wanted."""
         built = {}
         for name in filter(request.wants, columns):
-            with cells.located(self._file, self.lines, name):
+            with cells.located(self.block.file, self.lines, name):
                 built[name] = columns[name]()
                 if name in request.numbers:
                     built[name] = cells.on_entries(cells.cast_to_numbers, built[name])

@@ -35,7 +35,7 @@ from .tape import (
     starts_with,
     word_end,
 )
-from .tracks import Parser, Tracks
+from .tracks import Tracks, parsed
 
 BAR, APOSTROPHE = b"|'"
 CLASS, COST, WEIGHT, BASE, TAG, FEATURE, VALUE, SCALE, SCALED_FROM, SCALED_TO, TRACK_COUNT = range(
@@ -49,10 +49,8 @@ _MULTI_LINE = "multi-line examples (label-dependent features, ADF, CCB, slates) 
 
 def read(file: TextFile, request: Request, inference: Inference) -> Iterator[pa.RecordBatch]:
     request.check_columns(file.name, COLUMNS)
-    parser = Parser(_scan, TRACK_COUNT)
     last_single_cost = np.nan
-    for block in file.blocks():
-        tracks = parser.parse(block)
+    for tracks in parsed(file.blocks(), _scan, TRACK_COUNT):
         # Rows of one cost each, in groups between blank lines, are the classes of one example.
         single_costs = np.where(tracks.counts(COST) == 1, tracks.lines, np.nan)
         tracks.refuse_any(np.diff(single_costs, prepend=last_single_cost) > 1, _MULTI_LINE)
