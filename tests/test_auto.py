@@ -185,7 +185,8 @@ def test_a_lone_wild_value_is_held_back_and_reported():
     model = fit(with_column(table, "a", a)[:4000], **PANEL, test=table[4000:])
     assert model.metrics["test"]["rmse"] == pytest.approx(panel_rmse(table), rel=0.005)
     [warning] = model.manifest["warnings"]
-    assert "not learned from: 1)" in warning and "'a'" in warning
+    assert "held back: 1)" in warning and "'a'" in warning
+    assert model.manifest["auto"]["held_back"] == {"a": 1}
 
 
 def test_extreme_values_that_recur_are_learned_from():

@@ -9,6 +9,7 @@ from ..arrays import Examples
 from ..recipe import Recipe
 from ..scoring import add_scores
 from ..training import Training
+from .samples import row_firsts
 
 
 def believing(recipe: Recipe, **changes: Any) -> Recipe:
@@ -30,13 +31,25 @@ def fit(recipe: Recipe, examples: Examples, epochs: int = 1) -> tuple[Training, 
 def go_through(
     training: Training, examples: Examples, epochs: int, hides_last: bool = False
 ) -> np.ndarray:
-    """The epochs share each example's weight. Return the progressive scores."""
+    """The epochs share each example's weight. Return the progressive scores.
+
+    Without their last feature a row's examples are alike, so all get the score from before the row.
+    """
     examples = examples._replace(weights=examples.weights / epochs)
     codes = training.recipe.beliefs.codes
     progress = training.learn(examples, codes, True, hides_last)
     for _ in range(epochs - 1):
         training.learn(examples, codes, False)
-    return progress
+    return progress[row_firsts(examples)] if hides_last else progress
+
+
+def scores_before_rows(recipe: Recipe, examples: Examples) -> np.ndarray:
+    """Progressive scores that owe nothing to the same row. The last features are the targets."""
+    models, codes = len(examples.bounds) - 1, recipe.beliefs.codes
+    whole, common = (
+        Training(recipe, models).learn(examples, codes, True, h) for h in (False, True)
+    )
+    return whole - common + common[row_firsts(examples)]
 
 
 def offsets_by_lane(recipe: Recipe, examples: Examples) -> np.ndarray:

@@ -32,6 +32,19 @@ def places_in_model(examples: Examples) -> tuple[np.ndarray, np.ndarray]:
     return np.arange(len(firsts)) - firsts, np.repeat(sizes, sizes)
 
 
+def row_firsts(examples: Examples) -> np.ndarray:
+    """For each example, the first one of its row in its model. A row's examples are adjacent."""
+    is_first = np.append(np.diff(examples.rows, prepend=-1) != 0, True)
+    is_first[examples.bounds] = True
+    return np.flatnonzero(is_first)[np.cumsum(is_first[:-1]) - 1]
+
+
+def one_vote_a_row(examples: Examples) -> Examples:
+    """A row's labels may be all the same, and then its examples say no more than one does."""
+    firsts = row_firsts(examples)
+    return examples._replace(weights=examples.weights / np.bincount(firsts)[firsts])
+
+
 def thinned(examples: Examples, most: int) -> Examples:
     """About so many examples: of fewer models, and fewer of each."""
     sizes, share = np.diff(examples.bounds), most / len(examples.rows)
@@ -48,7 +61,7 @@ def reshuffled(examples: Examples, orders: int) -> Examples:
     """Each model so many times: first in its own order, and then in fixed random ones."""
     sizes, count = np.diff(examples.bounds), len(examples.rows)
     models = np.repeat(np.arange(len(sizes)), sizes)
-    keys = np.random.PCG64(0).random_raw((orders - 1, count))
+    keys = np.random.PCG64(0).random_raw((orders - 1, count))[:, row_firsts(examples)]
     chosen = np.concatenate([np.arange(count), *(np.lexsort((key, models)) for key in keys)])
     return select(examples, chosen, np.tile(sizes, orders))
 

@@ -11,8 +11,9 @@ from ..arrays import RULE_TALLY, WEIGHT, Examples, Scaling
 from ..compiling import kernel
 from ..families import CURVATURE, SLOPE, Family
 from ..recipe import Recipe
-from .fitting import as_one_model, believing, cost_of, fit, offsets_by_lane
-from .samples import places_in_model, reshuffled
+from ..rules.auto import OF_TARGET
+from .fitting import as_one_model, believing, cost_of, fit, offsets_by_lane, scores_before_rows
+from .samples import places_in_model, reshuffled, row_firsts
 
 SEARCH_EXAMPLES = 1 << 15
 _FEWEST_EXAMPLES, _MOST_ORDERS = 1 << 10, 8
@@ -20,6 +21,7 @@ _TRIAL_BUDGET = 1 << 24
 _STRIDES, _LONGEST_WALK = (8.0, 8.0, 2.0), 16
 _CLEAR_GAIN = 0.25
 """A step must save this share of one example's loss, and more where the tails are heavy."""
+_MOST_MARGIN = 0.01  # However heavy they are, this share of the whole loss is a clear gain.
 _VAGUE = 1e4
 _HOPELESS = 1e300
 
@@ -60,9 +62,20 @@ def null_model(recipe: Recipe, examples: Examples) -> Null:
     tails = 1.0
     if labels_vary and "log_likelihood" not in recipe.family.metrics:  # Those have no deviance.
         scores = offsets_by_lane(recipe, examples) + np.tile(origins, recipe.groups)
-        loss, pearson = _misfits(recipe, examples, scores)
+        loss, squares, curvatures = _misfits(recipe, examples, scores)
+        # A ratio of sums, as an example with next to no curvature has a bounded pull all the same.
+        pearson = examples.weights.sum() * np.sum(squares / np.maximum(curvatures, 1 / _HOPELESS))
         tails = max(pearson / (2 * loss), 1.0) if 0 < loss < _HOPELESS else 1.0
     return Null(origins[0], float(unit), tails)
+
+
+def null_of_classes(recipe: Recipe, examples: Examples) -> Null:
+    """The logarithms of the classes' shares, each with half an example more."""
+    weight, classes = examples.weights.mean(), examples.labels[:, 0].astype(np.int64)
+    counts = np.bincount(classes, examples.weights / weight, recipe.outputs) + 0.5
+    shares = counts / counts.sum()
+    curvature = np.mean(shares * (1 - shares)) or 1.0
+    return Null(np.log(shares), float(1 / (weight * curvature)), 1.0)
 
 
 def tuned(
@@ -73,8 +86,10 @@ def tuned(
     only_up: Collection[int] = (),
 ) -> Recipe:
     """Walk each of these kinds of variance up or down, for as long as the loss clearly falls."""
-    loss_under = functools.cache(_judge(recipe, examples))
-    margin = _CLEAR_GAIN * null.tails / len(examples.rows)
+    rows = np.count_nonzero(np.diff(row_firsts(examples))) + 1
+    shares_rows = OF_TARGET in kinds and rows < len(examples.rows)
+    loss_under = functools.cache(_judge(recipe, examples, shares_rows))
+    margin = max(min(_CLEAR_GAIN * null.tails / rows, _MOST_MARGIN), _CLEAR_GAIN / rows)
 
     def beats(one: Variances, other: Variances) -> bool:
         return loss_under(one) < loss_under(other) - margin * abs(loss_under(other))
@@ -101,27 +116,32 @@ def _with(variances: Variances, kind: int, variance: float) -> Variances:
     return *variances[:kind], variance, *variances[kind + 1 :]
 
 
-def _judge(recipe: Recipe, examples: Examples) -> Callable[[Variances], float]:
+def _judge(recipe: Recipe, examples: Examples, shares_rows: bool) -> Callable[[Variances], float]:
     """Return what gives the progressive loss under some variances."""
     # The trained model is what matters, and its late predictions say most about it. So that
     # every example comes late now and then, few examples are learned in several orders.
-    orders = int(np.clip(search_size(recipe, examples) // len(examples.rows), 1, _MOST_ORDERS))
+    work = len(examples.rows) * (1 + shares_rows)
+    orders = int(np.clip(search_size(recipe, examples) // work, 1, _MOST_ORDERS))
     trial = reshuffled(examples, orders)
     earlier, size = places_in_model(trial)
     judged = trial._replace(weights=trial.weights * ((earlier + 1) / size) ** 2)
 
     def loss_under(variances: Variances) -> float:
-        _, scores = fit(believing(recipe, variances=np.array(variances)), trial)
+        tried = believing(recipe, variances=np.array(variances))
+        scores = scores_before_rows(tried, trial) if shares_rows else fit(tried, trial)[1]
         return _misfits(recipe, judged, scores)[0]
 
     return loss_under
 
 
-def _misfits(recipe: Recipe, examples: Examples, scores: np.ndarray) -> np.ndarray:
-    """The total loss, and Pearson's statistic."""
-    misfits, room = np.zeros(2), np.empty((recipe.outputs, 3))
-    _misfit_loop(recipe.family)(scores, examples.labels, examples.weights, room, misfits)
-    return np.fmin(misfits, _HOPELESS)
+def _misfits(
+    recipe: Recipe, examples: Examples, scores: np.ndarray
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """The total loss, and each lane's sums of squared slopes and of curvatures."""
+    sums, room = np.zeros((3, recipe.lanes)), np.empty((recipe.outputs, 3))
+    _misfit_loop(recipe.family)(scores, examples.labels, examples.weights, room, sums)
+    losses, squares, curvatures = np.fmin(sums, _HOPELESS)
+    return losses[0], squares, curvatures
 
 
 @functools.cache
@@ -139,9 +159,9 @@ def _misfit_loop(family: Family) -> Callable[..., None]:
         for example, weight in enumerate(weights):
             for group in range(scores.shape[1] // outputs if weight > 0 else 0):
                 score = scores[example, group * outputs : (group + 1) * outputs]
-                out[0] += weight * assess(score, labels[example, group:], fit)
+                out[0, 0] += weight * assess(score, labels[example, group:], fit)
                 for k in range(outputs):
-                    if fit[k, CURVATURE] > 0:
-                        out[1] += weight * fit[k, SLOPE] ** 2 / fit[k, CURVATURE]
+                    out[1, group * outputs + k] += weight * fit[k, SLOPE] ** 2
+                    out[2, group * outputs + k] += weight * fit[k, CURVATURE]
 
     return kernel(measure, family.name)

@@ -10,8 +10,8 @@ from ..recipe import Recipe
 from ..rules.auto import HUBS, OF_INTERCEPT, OF_KEYED, OF_NUMERIC, OF_TARGET
 from ..training import Training
 from .fitting import believing, cost_of, fit, go_through, offset_by
-from .samples import select, thinned, with_feature
-from .search import Null, null_model, search_size, tuned
+from .samples import one_vote_a_row, select, thinned, with_feature
+from .search import Null, null_model, null_of_classes, search_size, tuned
 
 _FEW_EXAMPLES, _EPOCHS_FOR_FEW = 1 << 17, 4
 _BUDGET = 1 << 31
@@ -82,7 +82,8 @@ def with_targets(recipe: Recipe, evidence: Evidence) -> Examples:
 
     Those are never published. They keep the differences between targets out of the other weights.
     """
-    return with_feature(evidence.sample, recipe.beliefs.first_target + evidence.sample_targets)
+    sample = one_vote_a_row(evidence.sample)
+    return with_feature(sample, recipe.beliefs.first_target + evidence.sample_targets)
 
 
 def _fan_out(recipe: Recipe, evidence: Evidence) -> float:
@@ -97,6 +98,8 @@ def _kinds(recipe: Recipe, *more: int) -> list[int]:
 
 def _null_model(recipe: Recipe, sample: Examples) -> Null:
     """Fit it to more examples where events are rare."""
+    if recipe.family.label == "class":
+        return null_of_classes(recipe, sample)
     size = search_size(recipe, sample)
     null = null_model(recipe, select(sample, slice(size)))
     if size < len(sample.rows) and (_is_rare(null, size) or not sample.labels[:size].any()):
@@ -111,7 +114,9 @@ def _is_rare(null: Null, examples: int) -> bool:
 def _first_guess(recipe: Recipe, null: Null) -> Recipe:
     origins = recipe.beliefs.origins.copy()
     origins[: recipe.intercept] = null.intercept
-    variances = np.full(4, null.unit / null.tails / 16)
+    # A class label moves all the outputs at once, so they share what one example can tell.
+    sharers = recipe.outputs if recipe.family.label == "class" else 1
+    variances = np.full(4, null.unit / null.tails / sharers / 16)
     variances[[OF_INTERCEPT, OF_NUMERIC]] *= 16, 4
     return believing(recipe, origins=origins, variances=variances)
 
@@ -148,5 +153,5 @@ def _refit(shared: Training, own: Recipe, evidence: Evidence) -> None:
     by_target = select(evidence.sample, order, np.bincount(evidence.sample_targets))
     deviations, _ = fit(own, offset_by(by_target, shared), own.epochs)
     sample = select(offset_by(by_target, deviations), np.argsort(order))
-    again, _ = fit(shared.recipe, sample, own.epochs)
+    again, _ = fit(shared.recipe, one_vote_a_row(sample), own.epochs)
     shared.cells[shared.features < own.beliefs.first_target, WEIGHT] = again.cells[:, WEIGHT]

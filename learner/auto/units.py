@@ -4,31 +4,8 @@ import numpy as np
 
 from ..arrays import Examples, Scaling, keyed_codes_start
 from ..compiling import kernel
-from ..machine import prefetch
 
-_GAP = 30
-"""A value is wild if it lies this many times as far from the median as all ordinary ones."""
-_WILD_SHARE = 1e-3  # Values that recur more often than this will recur in prediction, too.
-_FEWEST_ORDINARY = 20
-_PREFETCH = 16
 _DOUBTED_SIGHTINGS = 2  # A key's own strengths count as much as its column's after this many.
-
-
-def fences(values: np.ndarray) -> np.ndarray:
-    """[columns, 2]: the range outside which a value of ``values`` [columns, examples] is wild."""
-    return np.array([_fence(column[column == column]) for column in values]).reshape(-1, 2)
-
-
-def _fence(values: np.ndarray) -> tuple[float, float]:
-    median = np.median(values) if len(values) else 0.0
-    distances = np.sort(abs(values[values != median] - median))
-    most_wild = int(np.ceil(len(values) * _WILD_SHARE))
-    farthest = distances[max(len(distances) - most_wild, _FEWEST_ORDINARY) - 1 :]
-    if not len(farthest):
-        return -np.inf, np.inf
-    is_last_ordinary = np.append(farthest[1:] / _GAP > farthest[:-1], True)
-    reach = _GAP * float(farthest[is_last_ordinary.argmax()])
-    return median - reach, median + reach
 
 
 def scaling_within(
@@ -43,26 +20,6 @@ def scaling_within(
             reach = abs(tame - centres[index]).max()  # Keeps the squares in range.
             factors[index] = 1 / (reach * np.sqrt(np.mean(((tame - centres[index]) / reach) ** 2)))
     return Scaling(centres, factors)
-
-
-def wild_columns(examples: Examples, limits: np.ndarray) -> np.ndarray:
-    """For each example, a numeric column whose value is outside its limits, or -1."""
-    wild = np.full(len(examples.spans), -1, np.int32)
-    if len(limits):
-        _find_wild(examples.spans, examples.strengths, limits, wild)
-    return wild
-
-
-@kernel
-def _find_wild(
-    spans: np.ndarray, strengths: np.ndarray, limits: np.ndarray, wild: np.ndarray
-) -> None:
-    for example in range(len(spans)):
-        prefetch(strengths, spans[min(example + _PREFETCH, len(spans) - 1), 0])
-        for column in range(len(limits)):
-            value = strengths[spans[example, 0] + column]
-            if value < limits[column, 0] or value > limits[column, 1]:
-                wild[example] = column
 
 
 def key_factors(
@@ -90,6 +47,8 @@ def key_factors(
 @kernel
 def _sum_squares(examples: Examples, numeric_columns: int, sums: np.ndarray) -> None:
     for example in range(len(examples.spans)):
+        if examples.weights[example] == 0:
+            continue
         for entry in range(
             examples.spans[example, 0] + numeric_columns, examples.spans[example, 1]
         ):

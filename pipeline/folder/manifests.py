@@ -60,6 +60,7 @@ def new_manifest(
 def stage_run(job: Job, command: str, identity: str, **more: Any) -> Files:
     """Add the metrics and the manifest to a trained model's files. Return all those."""
     survey, scaling = job.survey, scaling_of(job)
+    scaling = scaling._replace(factors=scaling.factors + (scaling.factors == 0))  # auto.unseen
     entries = {entry["path"]: entry for outcome in job.outcomes for entry in outcome.files}
     shared = job.tuning and job.tuning.shared
     entries |= {entry["path"]: entry for entry in (shared.files if shared else [])}
@@ -87,7 +88,7 @@ def stage_run(job: Job, command: str, identity: str, **more: Any) -> Files:
             "parts": [part for outcome in job.outcomes for part in outcome.parts],
             **({"shared": shared.part} if shared else {}),
         },
-        **({"auto": job.tuning.record} if job.tuning else {}),
+        **({"auto": job.tuning.record | {"held_back": _held_back(job)}} if job.tuning else {}),
         **more,
     )
     files.write(MANIFEST, json_bytes(manifest))
@@ -104,6 +105,13 @@ def _row_counts(job: Job, split: str) -> dict[str, int]:
     return {name: counts[name] for name in ("rows", "examples", "skipped", "zero_weight")}
 
 
+def _held_back(job: Job) -> dict[str, int]:
+    """By column: the examples with a wild value."""
+    counts = map(sum, zip(*filter(None, (outcome.wild for outcome in job.outcomes)), strict=True))
+    columns = [*job.config.data.numeric, *(column.keys for column in job.config.data.keyed)]
+    return {name: count for name, count in zip(columns, counts, strict=False) if count}
+
+
 def _warnings(job: Job, metrics: dict[str, Any]) -> list[str]:
     warnings = []
     if count := sum(outcome.out_of_reach for outcome in job.outcomes):
@@ -116,13 +124,12 @@ def _warnings(job: Job, metrics: dict[str, Any]) -> list[str]:
             else "consider learner.l2"
         )
         warnings.append(f"{who} no finite maximum likelihood: {hint}")
-    wild = map(sum, zip(*filter(None, (outcome.wild for outcome in job.outcomes)), strict=True))
-    for name, count in zip(job.config.data.numeric, wild, strict=False):
-        if count:
-            warnings.append(
-                f"Column {name!r} has values far beyond all its others (examples not learned from: "
-                f"{count:,}). Prediction takes such values as they are, so make them null"
-            )
+    for name, count in _held_back(job).items():
+        warnings.append(
+            f"Column {name!r} has values far beyond all its others (examples held back: "
+            f"{count:,}). Only a target that has mostly such values learns from them. "
+            "Prediction takes them as they are, so make them null if they are errors"
+        )
     for warning in warnings:
         logging.getLogger("snowglm").warning(warning)
     return warnings

@@ -2,12 +2,17 @@
 
 import numpy as np
 
+from ...learner.arrays import SEEN, Examples
 from ...learner.auto.fitting import believing, offsets_by_lane
-from ...learner.auto.units import wild_columns
+from ...learner.auto.wild import wild_features
 from ...learner.training import Training
 from ..blocks.vocabulary import Vocabulary
 from ..job import Job
+from .fences import columns_of
 from .streams import Portion
+
+_FEWEST_FOR_A_SCALE = 3
+"""So many wild examples, if they are most of a target's, show that it has a scale of its own."""
 
 
 class Tutor:
@@ -19,29 +24,50 @@ class Tutor:
         self._targets = job.partitions[index]
         self._scorer = job.tuning.shared and job.tuning.shared.scorer(job)
         self._vocabulary: Vocabulary | None = None
-        self.wild = np.zeros(len(job.tuning.limits), np.int64)
-        """How many examples were held back, by the numeric column at fault."""
+        self._reaches = np.zeros(0)
+        self._counts: np.ndarray | None = None
+        """[2, models]: the examples so far, and the wild ones among them."""
+        self.wild = np.zeros(len(job.config.data.numeric) + len(job.config.data.keyed), np.int64)
+        """How many examples were wild, by the numeric or keyed column at fault."""
 
     def follow(self, vocabulary: Vocabulary) -> None:
         if vocabulary is not self._vocabulary:
             self._vocabulary, factors = vocabulary, self._tuning.key_factors.aligned(vocabulary)
             self._training.recipe = believing(self._training.recipe, key_factors=factors)
+            self._reaches = self._tuning.fences.reaches.aligned(vocabulary)
 
     def teach(self, portion: Portion, feature_count: int, is_first_pass: bool) -> np.ndarray:
         """As ``Training.learn``."""
         self.follow(portion.vocabulary)
         tuning, examples = self._tuning, portion.examples
-        wild = wild_columns(examples, tuning.limits)
-        examples = examples._replace(weights=examples.weights * (wild < 0) / tuning.epochs)
+        wild = wild_features(examples, tuning.fences.limits, self._reaches)
+        learned = wild < 0
+        if self._job.config.data.target and not self._job.one_vs_all:
+            learned[self._on_own_scale(examples, np.flatnonzero(wild >= 0), is_first_pass)] = True
+        examples = examples._replace(weights=examples.weights * learned / tuning.epochs)
         if self._scorer:
             offsets = offsets_by_lane(self._training.recipe, examples)
             self._scorer.add_to(offsets, examples, portion.vocabulary)
             examples = examples._replace(offsets=offsets)
         progress = self._training.learn(examples, feature_count, is_first_pass)
         if is_first_pass:
-            self.wild += np.bincount(wild[wild >= 0], minlength=len(self.wild))
+            columns = columns_of(wild[wild >= 0], len(tuning.fences.limits), portion.vocabulary)
+            self.wild += np.bincount(columns, minlength=len(self.wild))
             if tuning.shared:
                 tuning.shared.remove_hindsight(
                     self._job, tuning.rate, self._targets, examples, progress
                 )
         return progress
+
+    def _on_own_scale(self, examples: Examples, wild: np.ndarray, is_first: bool) -> np.ndarray:
+        """Those of the ``wild`` examples whose target has had mostly such ones, up to then."""
+        if self._counts is None:  # An earlier version's examples count as ordinary.
+            self._counts = np.outer([1, 0], self._training.tallies[..., SEEN].max(axis=1))
+        models = np.searchsorted(examples.bounds, wild, side="right") - 1
+        seen, strays = self._counts[:, models]
+        if is_first:
+            seen += wild - examples.bounds[models] + 1
+            strays += np.arange(len(wild)) - np.searchsorted(models, models) + 1
+            self._counts[0] += np.diff(examples.bounds)
+            np.add.at(self._counts[1], models, 1)
+        return wild[(strays >= _FEWEST_FOR_A_SCALE) & (2 * strays > seen)]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...learner.arrays import Beliefs, Examples, Scaling
+from ...learner.arrays import Beliefs, Scaling
 from ...learner.auto import units
 from ...learner.auto.fitting import believing, go_through
 from ...learner.auto.samples import numeric_values, select
@@ -21,30 +21,10 @@ from ...learner.training import Training
 from ..blocks import names
 from ..blocks.vocabulary import Vocabulary, reserved_names
 from ..job import Job, Step
+from ..partition.fences import ByKey, Fences, find_fences, has_strengths
 from ..partition.pooling import Shared, finish_shared, restore_shared
 from ..recipes import is_auto, is_centred
 from .sampling import load_evidence, sampling_rate
-
-
-@dataclass(frozen=True)
-class KeyFactors:
-    """What scales the prior variance of sparse keys to the size of their strengths."""
-
-    vocabulary: Vocabulary
-    of_keys: np.ndarray
-    of_columns: np.ndarray
-    """For the keys that the vocabulary lacks."""
-
-    def aligned(self, vocabulary: Vocabulary) -> np.ndarray:
-        """By the codes of another vocabulary. Empty where all are 1."""
-        if not len(self.of_keys):
-            return self.of_keys
-        if vocabulary is self.vocabulary:
-            return self.of_keys
-        both, codes = vocabulary.extended(self.vocabulary)
-        factors = np.append(np.ones(both.reserved), self.of_columns[both.column_numbers])
-        factors[slice(len(self.of_keys)) if codes is None else codes] = self.of_keys
-        return factors
 
 
 @dataclass(frozen=True)
@@ -52,9 +32,9 @@ class Tuning:
     scaling: Scaling
     epochs: int
     beliefs: Beliefs
-    key_factors: KeyFactors
-    limits: np.ndarray
-    """[numeric columns, 2]: an example with a value outside these is not learned from."""
+    key_factors: ByKey
+    """What scales the prior variance of sparse keys to the size of their strengths."""
+    fences: Fences
     rate: float
     shared: Shared | None
     record: dict[str, Any]
@@ -71,20 +51,17 @@ def _tune(job: Job, _: int) -> Tuning:
     if any(routed.sizes[0] for routed in job.samples):
         evidence, vocabulary = load_evidence(job)
         values = numeric_values(select(evidence.sample, slice(2 * SEARCH_EXAMPLES)), len(values))
-    limits, factors = units.fences(values), _key_factors(job, evidence, vocabulary)
-    if job.model:
-        scaling = job.model.scaling
-    else:
-        centred = is_centred(job.settings[0])
-        scaling = units.scaling_within(values, limits, job.survey.moments.scaling(centred), centred)
+    fences = find_fences(job, values, evidence.sample if evidence else None, vocabulary)
+    scaling = _scaling(job, values, fences.limits)
     recipe = job.recipe(scaling)
     if evidence:
         evidence = evidence._replace(
-            sample=_tamed(evidence.sample, limits),
-            by_target=evidence.by_target and _tamed(evidence.by_target, limits),
+            sample=fences.tamed(evidence.sample),
+            by_target=evidence.by_target and fences.tamed(evidence.by_target),
         )
         if job.one_vs_all:
             recipe = recipe.for_classes(evidence.sample.labels.shape[1])
+    factors = _key_factors(job, evidence, vocabulary)
 
     if job.model:
         tuned, vocabulary = _go_on(job, recipe, evidence, vocabulary, factors)
@@ -96,24 +73,34 @@ def _tune(job: Job, _: int) -> Tuning:
     if tuned.shared:
         shared = finish_shared(job, tuned.shared, vocabulary, evidence, tuned.progress)
     own, rate = tuned.recipe, sampling_rate(job)
-    record = _record(job, tuned, limits, rate)
+    record = _record(job, tuned, scaling, rate) | fences.record
     beliefs = Beliefs(own.beliefs.origins, own.beliefs.variances, hubs=own.beliefs.hubs)
-    return Tuning(scaling, own.epochs, beliefs, factors, limits, rate, shared, record)
+    return Tuning(scaling, own.epochs, beliefs, factors, fences, rate, shared, record)
 
 
-def _tamed(examples: Examples, limits: np.ndarray) -> Examples:
-    return examples._replace(weights=examples.weights * (units.wild_columns(examples, limits) < 0))
+def _scaling(job: Job, values: np.ndarray, limits: np.ndarray) -> Scaling:
+    """A column has the factor 0, and so keeps its prior, until a version sees its values."""
+    centred = is_centred(job.settings[0])
+    if not job.model:
+        centres, factors = job.survey.moments.scaling(centred)
+        is_unseen = np.isnan(values).all(axis=1) & (centres == 0) & (factors == 1)
+        return units.scaling_within(values, limits, Scaling(centres, factors * ~is_unseen), centred)
+    is_unseen = np.isin(job.config.data.numeric, job.model.manifest["auto"]["unseen"])
+    earlier = Scaling(job.model.scaling.centres, job.model.scaling.factors * ~is_unseen)
+    return units.scaling_within(
+        np.where(is_unseen[:, None], values, np.nan), limits, earlier, centred
+    )
 
 
-def _key_factors(job: Job, evidence: Evidence | None, vocabulary: Vocabulary) -> KeyFactors:
+def _key_factors(job: Job, evidence: Evidence | None, vocabulary: Vocabulary) -> ByKey:
     data = job.config.data
-    if evidence is None or not any(column.values for column in data.sparse):
-        return KeyFactors(vocabulary, np.zeros(0), np.zeros(0))
+    if evidence is None or not has_strengths(job):
+        return ByKey(vocabulary, np.zeros(0), np.zeros(0))
     columns = vocabulary.column_numbers, len(data.keyed)
-    return KeyFactors(vocabulary, *units.key_factors(evidence.sample, len(data.numeric), *columns))
+    return ByKey(vocabulary, *units.key_factors(evidence.sample, len(data.numeric), *columns))
 
 
-def _in_codes(job: Job, recipe: Recipe, vocabulary: Vocabulary, factors: KeyFactors) -> Recipe:
+def _in_codes(job: Job, recipe: Recipe, vocabulary: Vocabulary, factors: ByKey) -> Recipe:
     """For learning the samples, whose targets are coded after the vocabulary's features."""
     return believing(
         recipe,
@@ -124,7 +111,7 @@ def _in_codes(job: Job, recipe: Recipe, vocabulary: Vocabulary, factors: KeyFact
 
 
 def _go_on(
-    job: Job, blank: Recipe, evidence: Evidence | None, vocabulary: Vocabulary, factors: KeyFactors
+    job: Job, blank: Recipe, evidence: Evidence | None, vocabulary: Vocabulary, factors: ByKey
 ) -> tuple[Tuned, Vocabulary]:
     own = _as_recorded(job, blank, "targets")
     own = with_epochs(own, evidence) if evidence else own
@@ -141,16 +128,16 @@ def _go_on(
     return Tuned(own, shared, progress), vocabulary
 
 
-def _record(job: Job, tuned: Tuned, limits: np.ndarray, rate: float) -> dict[str, Any]:
+def _record(job: Job, tuned: Tuned, scaling: Scaling, rate: float) -> dict[str, Any]:
     def priors(beliefs: Beliefs, kinds: int) -> dict[str, Any]:
         variances = dict(zip(PRIOR_NAMES[:kinds], beliefs.variances.tolist(), strict=False))
         return {"variances": variances, "hubs": beliefs.hubs, "means": beliefs.origins.tolist()}
 
-    fenced = zip(job.config.data.numeric, limits.tolist(), strict=True)
+    factors = zip(job.config.data.numeric, scaling.factors, strict=True)
     return {
         "epochs": tuned.recipe.epochs,
         "sampling_rate": rate,
-        "limits": {name: ends for name, ends in fenced if np.isfinite(ends).all()},
+        "unseen": [name for name, factor in factors if not factor],
         "shared": tuned.shared and priors(tuned.shared.recipe.beliefs, len(PRIOR_NAMES)),
         "targets": priors(tuned.recipe.beliefs, len(PRIOR_NAMES) - 1),
     }
