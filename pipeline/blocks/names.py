@@ -7,6 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from .texts import number_texts
+
+_FEW_TEXTS = 1 << 15
 INTEGER, TEXT = pa.int64(), pa.string()
 Names: TypeAlias = pa.Array | range
 """A range stands for those integers, whether or not all of them occur."""
@@ -63,14 +66,6 @@ def joined(parts: Sequence[Names]) -> pa.Array:
     return pa.concat_arrays([pa.nulls(0, kind), *(array.cast(kind) for array in arrays)])
 
 
-def as_type(names: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Cast names. Text that is not how an integer is written becomes null."""
-    if names.type == TEXT and kind == INTEGER:
-        decimal = pc.match_substring_regex(names, r"^(0|-?[1-9][0-9]{0,18})$")
-        names = pc.if_else(decimal, names, None)
-    return names.cast(kind)
-
-
 def intern(array: pa.Array) -> tuple[np.ndarray, Names]:
     """Return each value's place among some distinct names, with -1 for null, and those names."""
     if pa.types.is_signed_integer(array.type) and array.null_count < len(array):
@@ -86,6 +81,8 @@ def intern(array: pa.Array) -> tuple[np.ndarray, Names]:
             if array.null_count:
                 codes = np.where(is_valid(array), codes, -1)
             return codes, range(first, high + 1)
+    if array.type == TEXT and len(array) > _FEW_TEXTS and not array.null_count:
+        return number_texts(array)
     encoded = array.dictionary_encode()
     return filled(encoded.indices, -1), encoded.dictionary
 

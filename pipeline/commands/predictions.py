@@ -17,7 +17,6 @@ from ..inputs.columns import decoded
 from ..inputs.pieces import read_pieces
 from ..job import Job
 from ..partition.outcomes import folder_of
-from ..partition.scorecards import ROWS_IN_A_BUCKET
 from ..recipes import family_of
 from ..steps.ranking import best_classes, parcel_count
 from ..storage import Location
@@ -83,7 +82,7 @@ def _active_targets(job: Job, split: str, width: int) -> Iterator[Parcel]:
         parcels = [read_parcel(*source) for source in sources[bucket]]
         fields = {name: np.concatenate([p[name] for p in parcels]) for name in parcels[0]}
         fields["prediction"] = fields["prediction"].reshape(-1, width)
-        order = np.argsort(fields["row"] % ROWS_IN_A_BUCKET << 32 | fields.pop("place"))
+        order = np.argsort((fields["row"] - fields["row"].min()) << 32 | fields.pop("place"))
         yield {name: values.take(order, axis=0) for name, values in fields.items()}
 
 

@@ -3,12 +3,13 @@
 from typing import Any
 
 from ..config import SPLITS, Config
+from ..errors import SnowglmError
 from ..folder.files import Files
 from ..folder.manifests import fingerprint, stage_run
 from ..folder.outputs import earlier_run, output_of, refuse_overlap
 from ..folder.run import Run
 from ..folder.workspace import MANIFEST, Workspace, digest, temporary_folder, workspace
-from ..inputs.shards import Shard, find_shards, in_file_order
+from ..inputs.shards import TABLE, Shard, find_shards, in_file_order
 from ..job import Job
 from ..recipes import resolve
 from ..runners import start_runner
@@ -64,11 +65,24 @@ def input_shards(
     config: Config, splits: tuple[str, ...] = SPLITS, columns: list[str] | None = None
 ) -> dict[str, list[Shard]]:
     sources = {split: getattr(config.data, split) for split in splits}
-    return {
+    shards = {
         split: in_file_order(find_shards(source, columns or config.data.columns))
         for split, source in sources.items()
         if source is not None
     }
+    refuse_leak(shards)
+    return shards
+
+
+def refuse_leak(shards: dict[str, list[Shard]]) -> None:
+    """Scoring the training data itself can be meant, but not held-out files among others."""
+    files = {split: {shard.name for shard in some} - {TABLE} for split, some in shards.items()}
+    for split, held_out in files.items():
+        if (both := held_out & files.get("train", set())) and held_out != files["train"]:
+            raise SnowglmError(
+                f"{min(both)} is in both data.train and data.{split}, so it would not be held out "
+                "(folders are searched at every depth)"
+            )
 
 
 def save(run: Run, output: Location, overwrite: bool) -> None:

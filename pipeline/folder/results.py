@@ -62,6 +62,8 @@ def overall_metrics(
     result |= {name: counts[name] for name in ("skipped", "zero_weight")}
     if split != "train":
         result["unseen_target"] = unseen_examples(job, split)
+        if family.label == "class":
+            result["unseen_class"] = counts["unseen_class"]
     elif (unbounded := _by_target(job, split, "unbounded", setting)) is not None:
         result["targets_without_maximum"] = int(unbounded.sum())
     return result

@@ -54,6 +54,11 @@ class Layout:
         return reserved_names(self.data.numeric)
 
     @cached_property
+    def features(self) -> list[str]:
+        """Each once, though a column may be both numeric and categorical."""
+        return list(dict.fromkeys(self.reserved + self.keyed))
+
+    @cached_property
     def keyed(self) -> list[str]:
         return [column.keys for column in self.data.keyed]
 
@@ -112,13 +117,19 @@ def name_rows(
         codes = codes.copy()
         vocabulary = vocabulary.select(compact(codes, vocabulary))
     feature, key, is_keyed = _spell(codes, vocabulary, layout.key_type)
+    if len(layout.features) < len(layout.reserved + layout.keyed):
+        numbers = [layout.features.index(name) for name in layout.reserved + layout.keyed]
+        feature = np.array(numbers, np.int32).take(feature)
     columns = {
         "target": repeated(layout.targets, np.diff(cells.bounds)),
-        "feature": _coded(feature, pa.array(layout.reserved + layout.keyed, TEXT)),
+        "feature": _coded(feature, pa.array(layout.features, TEXT)),
         "key": arrow(key, is_keyed),
     }
     if layout.key_type == TEXT:
         keys = names.spelled(vocabulary.keys).cast(TEXT)
+        if vocabulary.columns is not None:  # The same text can be a key of several columns.
+            once, keys = names.intern(keys)
+            key = once.take(key, mode="clip") if len(keys) else key
         columns["key"] = _coded(key, keys, is_keyed)
     if layout.outputs is not None:
         columns["output"] = taken(layout.outputs, np.broadcast_to(cells.lanes, len(codes)))
@@ -145,10 +156,7 @@ def taken(known: pa.Array, codes: np.ndarray) -> pa.Array:
 
 
 def _coded(codes: np.ndarray, texts: pa.Array, valid: np.ndarray | None = None) -> pa.Array:
-    """Text as a dictionary, which Parquet writes without looking at each row's string."""
-    if len(distinct := texts.dictionary_encode()) > len(distinct.dictionary):
-        # Parquet wants each once, and the same text can be a key of several columns.
-        codes, texts = names.view(distinct.indices).take(codes, mode="clip"), distinct.dictionary
+    """Distinct texts as a dictionary, which Parquet writes without looking at each row's string."""
     return pa.DictionaryArray.from_arrays(arrow(codes, valid), texts, safe=False)
 
 

@@ -102,7 +102,8 @@ def _place_numeric(
     for first in range(0, len(names), _COLUMNS_AT_ONCE):
         some = names[first : first + _COLUMNS_AT_ONCE]
         for index, name in enumerate(some):
-            values[index] = columns.numbers(batch[name])
+            with np.errstate(invalid="ignore"):  # Widening a signalling NaN.
+                values[index] = columns.numbers(batch[name])
         row = _place_columns(values[: len(some)], NUMERIC + first, active, spans, *arena)
         if row != _FINE:
             name = some[np.isinf(values[: len(some), row]).argmax()]

@@ -140,7 +140,8 @@ def _sources(
         with naming_damage(name), _open(source) as file:
             if kind == "parquet":
                 parquet = pq.ParquetFile(file, **PARQUET_TYPES)
-                yield source, parquet.schema_arrow, _row_groups(name, parquet.metadata, roles)
+                schema = _without_null_text(parquet.schema_arrow, parquet.metadata, roles)
+                yield source, schema, _row_groups(name, parquet.metadata, roles)
                 return
             if file.read_at(6, 0) == b"ARROW1":
                 reader = pa.ipc.open_file(file)
@@ -167,9 +168,10 @@ def _open(source: Location) -> pa.NativeFile:
 
 
 def _arrow_reader(file: pa.NativeFile, wanted: Iterable[str]) -> pa.ipc.RecordBatchFileReader:
-    names = {*wanted, LINE}
-    fields = [at for at, name in enumerate(pa.ipc.open_file(file).schema.names) if name in names]
-    options = pa.ipc.IpcReadOptions(included_fields=fields or [0], use_threads=False)
+    names, stored = {*wanted, LINE}, pa.ipc.open_file(file).schema.names
+    fields = [at for at, name in enumerate(stored) if name in names] or [0]
+    some = fields if len(fields) < len(stored) else None  # Given any list, Arrow copies them.
+    options = pa.ipc.IpcReadOptions(included_fields=some, use_threads=False)
     return pa.ipc.open_file(file, options=options)
 
 
@@ -195,9 +197,20 @@ def _row_groups(shard: str, metadata: pq.FileMetaData, roles: Roles) -> list[Pie
     return pieces
 
 
+def _without_null_text(schema: pa.Schema, metadata: pq.FileMetaData, roles: Roles) -> pa.Schema:
+    """Writers call a column of nulls text, which must not turn integer names into text."""
+    for name, leaf in _leaves(metadata, roles.of_kind("name")).items():
+        at = schema.get_field_index(name)
+        if at >= 0 and columns.is_text(schema.field(at).type):
+            chunks = (metadata.row_group(g).column(leaf) for g in range(metadata.num_row_groups))
+            if all(c.statistics and c.statistics.null_count == c.num_values for c in chunks):
+                schema = schema.set(at, pa.field(name, pa.null()))
+    return schema
+
+
 def _leaves(metadata: pq.FileMetaData, names: Iterable[str]) -> dict[str, int]:
     """Where Parquet keeps the values of these columns."""
-    schema = metadata.schema
+    schema = pq.ParquetSchema(metadata)  # Its attribute would tie both in a cycle of references.
     paths = tuple(schema.column(leaf).path for leaf in range(metadata.num_columns))
     return _match_leaves(paths, frozenset(names))
 
@@ -315,18 +328,26 @@ def _parquet_reader(source: Location, as_codes: frozenset[str]) -> pq.ParquetFil
     file = source.open()
     metadata = pq.read_metadata(file)
     groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
-    leaves = [  # Arrow can't read the delta encodings of text into a dictionary.
+    leaves = [
         leaf
         for leaf in _leaves(metadata, as_codes).values()
-        if metadata.schema.column(leaf).physical_type == "BYTE_ARRAY"
-        and not any("DELTA" in name for group in groups for name in group.column(leaf).encodings)
+        if all(_is_coded_text(group.column(leaf)) for group in groups)
     ]
     return pq.ParquetFile(
         file,
         metadata=metadata,
-        read_dictionary=[metadata.schema.column(leaf).path for leaf in leaves],
+        read_dictionary=[groups[0].column(leaf).path_in_schema for leaf in leaves],
         buffer_size=1 << 20 if source.is_local else 1 << 23,
         pre_buffer=False,
         page_checksum_verification=True,
         **PARQUET_TYPES,
+    )
+
+
+def _is_coded_text(chunk: pq.ColumnChunkMetaData) -> bool:
+    """Whether it is stored as codes throughout. Arrow is slow, or unable, to code other text."""
+    return (
+        chunk.physical_type == "BYTE_ARRAY"
+        and not any("DELTA" in name for name in chunk.encodings)
+        and chunk.total_uncompressed_size < 4 * chunk.num_values
     )

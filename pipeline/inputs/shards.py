@@ -20,7 +20,8 @@ from ..storage import Location
 TABLE = "(table)"
 _WILDCARD = re.compile(r"[*?\[]")
 _NOT_DATA = re.compile(
-    r"^[._]|^(readme|licen[cs]e)|^thumbs\.db$|\.(crc|md|tmp|part|partial|inprogress)$|\$folder\$$",
+    r"^[._]|^(readme|licen[cs]e)(\.txt|\.rst)?$|^thumbs\.db$|\$folder\$$"
+    r"|\.(crc|md|tmp|part|partial|inprogress)$",
     re.IGNORECASE,
 )
 
@@ -134,8 +135,8 @@ def _walk(folder: Location, pattern: list[str]) -> Iterator[fs.FileInfo]:
         yield from _walk(folder, rest)
     for info in folder.children():
         name = posixpath.basename(info.path.rstrip("/"))
-        is_hidden = _NOT_DATA.search(name) and name != head and ("=" not in name or info.is_file)
-        if is_hidden or not fnmatch.fnmatchcase(name, head):
+        is_hidden = _NOT_DATA.search(name) if info.is_file else name[0] in "._" and "=" not in name
+        if (is_hidden and name != head) or not fnmatch.fnmatchcase(name, head):
             continue
         if info.type == fs.FileType.Directory:
             yield from _walk(folder.at(info.path), pattern if head == "**" else rest or ["**"])

@@ -16,8 +16,15 @@ from ..recipes import family_of
 from ..storage import Location
 from .streams import Portion
 
-ROWS_IN_A_BUCKET = 1 << 18
+_BUCKET_BYTES = 8e6
 _HISTOGRAM_BINS_KEPT = 1 << 20
+
+
+def rows_in_a_bucket(job: Job, split: str) -> int:
+    """How many rows' predictions are put in order at once."""
+    counts = job.survey.counts[split]
+    row_bytes = (16 + 8 * job.survey.output_count) * counts["examples"] / max(counts["rows"], 1)
+    return int(_BUCKET_BYTES / max(row_bytes, 1)) + 1
 
 
 class Scorecard:
@@ -56,10 +63,8 @@ class Scorecard:
         for setting, histograms in enumerate(self._histograms):
             pairs = scores[:, setting], examples.labels[:, 0], self._masses(portion)
             histograms.append(Histogram.of(examples.bounds, *pairs, exact))
-            if (
-                sum(len(h.keys) for h in histograms[1:])
-                > len(histograms[0].keys) + _HISTOGRAM_BINS_KEPT
-            ):
+            merged, *unmerged = (len(histogram.keys) for histogram in histograms)
+            if sum(unmerged) > merged + _HISTOGRAM_BINS_KEPT:
                 histograms[:] = [Histogram.merge(histograms)]
 
     def finish(self) -> Parcel:
@@ -104,10 +109,9 @@ class Scorecard:
             ),
             "prediction": predictions[:, :1] if self._family.label == "number" else predictions,
         }
-        first, last = (
-            int(row) // ROWS_IN_A_BUCKET for row in (examples.rows.min(), examples.rows.max())
-        )
-        order, bounds = group_by(examples.rows // ROWS_IN_A_BUCKET - first, last - first + 1)
+        buckets = examples.rows // rows_in_a_bucket(self._job, self._split)
+        first = int(buckets.min())
+        order, bounds = group_by(buckets - first, int(buckets.max()) - first + 1)
         for bucket in np.flatnonzero(np.diff(bounds)):
             some = order[bounds[bucket] : bounds[bucket + 1]]
             self._parcels.add({name: values.take(some, axis=0) for name, values in fields.items()})

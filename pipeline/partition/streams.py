@@ -9,6 +9,7 @@ from ...learner.arrays import Examples
 from ..blocks.block import Block, group_by
 from ..blocks.vocabulary import Vocabulary
 from ..job import Job, stop_if_cancelled
+from .direct import direct_chunks
 from .ordering import Order, in_chunks, load, sliced_by_key, stable_order
 
 _MOST_PORTION_BYTES, _FEWEST_IN_A_PORTION = 64e6, 256
@@ -28,7 +29,7 @@ class Stream:
         self, job: Job, split: str, index: int, lanes: int, order: Order | None = None
     ) -> None:
         self._job, self._targets, self._order = job, job.partitions[index], order
-        bucket = 0 if job.one_vs_all else index
+        self._split, bucket = split, 0 if job.one_vs_all else index
         self._chunks = in_chunks(job, [(routed, bucket) for routed in job.routes[split]])
         if order and len(self._chunks) > 1:
             self._chunks = sliced_by_key(job, self._chunks, order)
@@ -38,10 +39,10 @@ class Stream:
         budget = min(job.reading.worker_bytes / 8, _MOST_PORTION_BYTES / (1 + 7 * job.one_vs_all))
         self._size = max(int(budget / (8 * lanes + 16)), _FEWEST_IN_A_PORTION)
 
-    def __bool__(self) -> bool:
-        return bool(self._chunks)
-
     def __iter__(self) -> Iterator[Portion]:
+        if self._job.reading.batches_ahead:
+            for block in direct_chunks(self._job, self._split):
+                yield from self._routed(*self._arranged(block))
         for chunk in self._chunks:
             block, bounds = self._only_chunk or self._arranged(load(self._job, chunk))
             if len(self._chunks) == 1:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, get_args
 
 from ...learner.rules.batch import MAXIMUM_LIKELIHOOD
-from ..commands.train import LEARN, PREPARE, input_shards, training_job
+from ..commands.train import LEARN, PREPARE, input_shards, refuse_leak, training_job
 from ..config import Config
 from ..errors import SnowglmError
 from ..folder.manifests import fingerprint, model_settings, stage_run
@@ -60,7 +60,9 @@ def retrain(config: Config, rebuild: bool = False, accept: Accept | None = None)
         if start:
             _refuse_changed_settings(config, start)
         ledger = start.manifest["version"]["ledger"] if start else []
-        arrivals = find_arrivals(_list_inputs(config, ledger), ledger, versions.last_look, config)
+        shards = _list_inputs(config, ledger)
+        refuse_leak({"train": shards, **input_shards(config, ("validation", "test"))})
+        arrivals = find_arrivals(shards, ledger, versions.last_look, config)
         compacted = _compacted(arrivals, accept)
         if arrivals.new:
             lesson = _Lesson(config, start, ledger, arrivals.new, compacted)

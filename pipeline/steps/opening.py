@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
+from ...learner.rules.multiplicative import PLUS_MINUS
 from ..blocks.block import Arena, Block
 from ..blocks.parcels import BULK
 from ..config import Data
@@ -17,6 +18,7 @@ from ..inputs.examples import Found, find_examples
 from ..inputs.pieces import Piece, open_shards, place_of, read_pieces
 from ..inputs.roles import Types
 from ..job import Job, Step, stop_if_cancelled
+from ..recipes import is_auto, rule_of
 from ..resources import usable_bytes, worker_count
 from ..storage import Location
 
@@ -51,6 +53,8 @@ class Reading:
     worker_bytes: float
     """What each worker may use besides that."""
     spill: Location
+    batches_ahead: int
+    """If not 0, there is one model, and it reads the input itself, up to this far ahead."""
 
     def pieces(self, split: str) -> list[Piece]:
         return [piece for unit in self.units if unit.split == split for piece in unit.pieces]
@@ -88,10 +92,15 @@ def _plan_reading(job: Job, opened: list[tuple[str, list[list[Piece]], Types]]) 
     every = [piece for shards in by_shard.values() for pieces in shards for piece in pieces]
     total, usable = sum(map(size, every)), usable_bytes(run)
     held = total + 2 * EXAMPLE_BYTES * sum(piece.targets for piece in every)  # Routing copies them.
-    in_memory = run.runner == "threads" and held <= 0.6 * usable
+    fits = held <= 0.6 * usable
+    is_direct = run.runner == "threads" and _can_read_directly(job, fits)
+    in_memory = run.runner == "threads" and fits and not is_direct
     worker_bytes = (usable - held * in_memory) / workers
-    batch_bytes = min(worker_bytes / 6, _CACHED_BATCH_BYTES if in_memory else _LARGEST_SPILL_BYTES)
+    largest = _CACHED_BATCH_BYTES if in_memory or is_direct else _LARGEST_SPILL_BYTES
+    batch_bytes = min(worker_bytes / 6, largest)
     unit_bytes = max(total / (UNITS_PER_WORKER * workers), _SMALLEST_UNIT_BYTES)
+    if is_direct:
+        unit_bytes = min(unit_bytes, 4 * batch_bytes)
 
     units, entry = [], 0
     for split, shards in by_shard.items():
@@ -107,9 +116,19 @@ def _plan_reading(job: Job, opened: list[tuple[str, list[list[Piece]], Types]]) 
     order_type = _order_type(job.config.data, types.get("train", Types()))
     copies = sum(size(piece) * piece.targets / piece.rows for piece in every)
     spill = job.scratch / BULK if copies > usable / 2 else job.scratch
-    return replace(
-        job, reading=Reading(units, shard_rows, types, order_type, arena, worker_bytes, spill)
-    )
+    ahead = int(worker_bytes / 2 / batch_bytes) * is_direct
+    reading = Reading(units, shard_rows, types, order_type, arena, worker_bytes, spill, ahead)
+    return replace(job, reading=reading)
+
+
+def _can_read_directly(job: Job, fits_in_memory: bool) -> bool:
+    """Whether one model takes the rows in file order, and keeping them would gain nothing."""
+    data, learner = job.config.data, job.config.learner
+    if data.target or job.purpose != "train":
+        return not data.target
+    if len(job.candidates) > 1 or data.order_by or learner.shuffle or is_auto(learner):
+        return False
+    return not fits_in_memory or (learner.epochs == 1 and rule_of(learner) is not PLUS_MINUS)
 
 
 def _runs(pieces: list[Piece], size: Callable[[Piece], int], each: float) -> Iterator[list[Piece]]:

@@ -14,6 +14,7 @@ from ...learner.arrays import keyed_codes_start
 from ..blocks import names
 from ..blocks.block import Block, concatenate, group_by
 from ..blocks.parcels import read_parcel, write_parcels
+from ..blocks.vocabulary import Vocabulary, unify
 from ..job import Job, Step
 from ..partition.cutting import cut_classes
 from ..storage import Location
@@ -29,28 +30,25 @@ class Routed:
     """Bucket ``b`` has the examples ``bounds[b]:bounds[b + 1]``."""
     sizes: np.ndarray
     """Each section's bytes."""
-    features: int
-    is_counting: bool
     needs_float64: bool
     entries: int
     """Of all its examples, where those of one row each count the row's."""
 
     @staticmethod
-    def of(job: Job, block: Block, order: np.ndarray, bounds: np.ndarray) -> "Routed":
-        """Keep or spill a block whose examples fall into buckets in this order."""
+    def of(job: Job, block: Block, order: np.ndarray | None, bounds: np.ndarray) -> "Routed":
+        """Keep or spill a block whose examples fall into buckets in this order, or as they are."""
         spans = block.examples["span"]
         entries = int(spans[:, 1].sum() - spans[:, 0].sum())
-        is_wide = block.strengths.dtype == np.float64
-        facts = len(block.vocabulary), block.vocabulary.is_counting, is_wide, entries
+        facts = block.strengths.dtype == np.float64, entries
+        if order is not None:
+            block = block.select(order)
         if job.reading.arena:
-            return Routed(block.select(order), bounds, np.diff(bounds) * EXAMPLE_BYTES, *facts)
-        file, sizes = (
-            job.reading.spill / f"spill-{uuid.uuid4().hex}.arrow",
-            np.zeros(len(bounds) - 1),
-        )
+            return Routed(block, bounds, np.diff(bounds) * EXAMPLE_BYTES, *facts)
+        file = job.reading.spill / f"spill-{uuid.uuid4().hex}.arrow"
+        sizes = np.zeros(len(bounds) - 1)
         with write_parcels(file) as parcels:
             for bucket in np.flatnonzero(np.diff(bounds)):
-                arrays = block.select(order[bounds[bucket] : bounds[bucket + 1]]).pack()
+                arrays = block.select(slice(*bounds[bucket : bucket + 2])).pack()
                 sizes[bucket] = sum(array.nbytes for array in arrays.values())
                 parcels.add(arrays)
         return Routed(file, bounds, sizes, *facts)
@@ -69,37 +67,44 @@ class Routed:
         return Block.unpack(arrays, keyed_codes_start(len(job.config.data.numeric)))
 
 
-def _route(job: Job, index: int) -> list[Routed]:
+def _units(job: Job) -> range:
+    return range(0 if job.reading.batches_ahead else len(job.reading.units))
+
+
+def _route(job: Job, index: int) -> tuple[list[Routed], Vocabulary]:
+    """Also return the features seen, for one-vs-all, where they decide the size of a model."""
     sizes = [len(partition) for partition in job.partitions]
     bucket_of = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
-    routed = []
+    routed, seen = [], Vocabulary(keyed_codes_start(len(job.config.data.numeric)), range(0))
     for block in _resolved_blocks(job, index):
         if len(sizes) > 1:
             order, bounds = group_by(bucket_of.take(block.examples["target"]), len(sizes))
         else:  # In one-vs-all, too, where every partition reads every row.
-            order, bounds = np.arange(len(block)), np.array([0, len(block)])
+            order, bounds = None, np.array([0, len(block)])
         routed.append(Routed.of(job, block, order, bounds))
+        if job.one_vs_all:
+            seen, _ = block.vocabulary.extended(seen)
         del block
-    return routed
+    return routed, seen
 
 
 def _resolved_blocks(job: Job, index: int) -> Iterator[Block]:
     """A unit's blocks, with the survey's codes in place of their own."""
     if not job.reading.arena:
         for block, _ in read_blocks(job, job.reading.units[index]):
-            yield _resolve(job, block)
+            yield resolve_names(job, block)
             del block, _
         return
     blocks, job.survey.blocks[index] = job.survey.blocks[index], []
     for block, new_codes in blocks:
         assert job.survey.vocabulary is not None
-        _resolve(job, block).recode(job.survey.vocabulary, new_codes)
+        resolve_names(job, block).recode(job.survey.vocabulary, new_codes)
     if all(block.features is job.reading.arena.features for block, _ in blocks):
         blocks = [(concatenate([block for block, _ in blocks]), None)]
     yield from (block for block, _ in blocks)
 
 
-def _resolve(job: Job, block: Block) -> Block:
+def resolve_names(job: Job, block: Block) -> Block:
     survey, examples = job.survey, block.examples
     among = {"target": survey.targets, "label": survey.outputs, "order": survey.order_names}
     for name, known in block.names.items():
@@ -112,17 +117,15 @@ def _resolve(job: Job, block: Block) -> Block:
     return block
 
 
-def _collect(job: Job, results: list[list[Routed]]) -> Job:
+def _collect(job: Job, results: list[tuple[list[Routed], Vocabulary]]) -> Job:
     routes: dict[str, list[Routed]] = {split: [] for split in job.shards}
-    for unit, routed in zip(job.reading.units, results, strict=True):
-        routes[unit.split] += routed
+    for index, (routed, _) in enumerate(results):
+        routes[job.reading.units[index].split] += routed
     job = replace(job, routes=routes)
     if not job.one_vs_all:
         return job
-    every = [routed for some in results for routed in some]
-    overlap = job.reading.arena or all(routed.is_counting for routed in every)
-    features = (max if overlap else sum)([1, *(routed.features for routed in every)])
+    features = len(unify([seen for _, seen in results])[0]) if results else 1
     return replace(job, partitions=cut_classes(job, features))
 
 
-ROUTE = Step("route", lambda job: range(len(job.reading.units)), _route, _collect)
+ROUTE = Step("route", _units, _route, _collect)

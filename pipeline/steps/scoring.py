@@ -79,8 +79,10 @@ def add_offsets(job: Job, scores: np.ndarray, examples: Examples) -> None:
 
 
 def has_examples(job: Job, split: str, index: int) -> bool:
-    bucket = 0 if job.one_vs_all else index
-    return any(routed.sizes[bucket] for routed in job.routes[split])
+    if job.one_vs_all:
+        return bool(job.survey.counts[split]["examples"])
+    targets = job.partitions[index]
+    return bool(job.survey.examples[split][targets.start : targets.stop].any())
 
 
 def largest_first(job: Job) -> list[int]:

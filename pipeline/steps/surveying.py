@@ -144,6 +144,10 @@ def _conclude(job: Job, results: list[Findings]) -> Job:
     )
     if not survey.known:
         raise SnowglmError(f"column {data.target!r} (data.target) names no class in any row")
+    for findings in splits.values() if family_of(job.config.learner).label == "class" else ():
+        classes, counts = findings.tally("label")
+        unseen = names.lookup(classes, survey.outputs) < 0
+        findings.counts["unseen_class"] = int(counts[unseen].sum())
     job = replace(job, survey=survey)
     return job if job.one_vs_all else replace(job, partitions=cut_targets(job))
 

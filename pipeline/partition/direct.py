@@ -1,0 +1,62 @@
+"""Reading the input straight into one model, which sees every row in file order.
+
+Then there is nothing to route, and so nothing to keep or spill. Other threads read ahead.
+"""
+
+import queue
+import threading
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from ..blocks.block import Block, concatenate
+from ..job import Job
+from ..resources import worker_count
+from ..steps.opening import Unit, read_blocks
+from ..steps.routing import resolve_names
+
+_ENTRIES_A_FEATURE = 4
+
+
+def direct_chunks(job: Job, split: str) -> Iterator[Block]:
+    """Each chunk costs a visit to all the model's links, so chunks grow with those."""
+    waiting: list[Block] = []
+    features = entries = 0
+    for block in _blocks_in_order(job, split):
+        known = len(block.vocabulary)
+        features = max(features, known) if block.vocabulary.is_counting else features + known
+        entries += len(block.features)
+        waiting.append(block)
+        if entries >= min(_ENTRIES_A_FEATURE * features, job.reading.worker_bytes / 64):
+            yield concatenate(waiting)
+            waiting, entries = [], 0
+    if waiting:
+        yield concatenate(waiting)
+
+
+def _blocks_in_order(job: Job, split: str) -> Iterator[Block]:
+    abandoned, workers = threading.Event(), worker_count(job.config.run)
+    units = deque(unit for unit in job.reading.units if unit.split == split)
+    reads: deque[tuple[Future, queue.Queue]] = deque()
+
+    def read(unit: Unit, blocks: queue.Queue) -> None:
+        try:
+            for block, _ in read_blocks(job, unit):
+                if abandoned.is_set():
+                    break
+                blocks.put(resolve_names(job, block))
+        finally:
+            blocks.put(None)
+
+    with ThreadPoolExecutor(workers) as pool:
+        try:
+            while units or reads:
+                while units and len(reads) < workers:
+                    blocks: queue.Queue = queue.Queue(job.reading.batches_ahead)
+                    reads.append((pool.submit(read, units.popleft(), blocks), blocks))
+                yield from filter(len, iter(reads[0][1].get, None))
+                reads.popleft()[0].result()
+        finally:
+            abandoned.set()
+            for _, blocks in reads:
+                deque(iter(blocks.get, None), maxlen=0)
