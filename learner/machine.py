@@ -1,4 +1,4 @@
-"""The instructions that Numba doesn't emit by itself: prefetches, words and short vectors."""
+"""The instructions that Numba doesn't emit by itself: prefetches and short vectors."""
 
 from typing import Any
 
@@ -31,17 +31,6 @@ def prefetch(_typing: Any, array: Any, index: Any) -> Any:
         builder.call(function, [address, _INT(0), _INT(3), _INT(1)])
 
     return types.void(array, types.intp), emit
-
-
-@intrinsic
-def load_word(_typing: Any, data: Any, index: Any) -> Any:
-    """The eight bytes from ``data[index]`` on, as a little-endian integer."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, data, *arguments)
-        return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
-
-    return types.uint64(data, types.intp), emit
 
 
 @intrinsic

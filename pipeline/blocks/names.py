@@ -7,9 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .texts import number_texts
-
-_FEW_TEXTS = 1 << 15
 INTEGER, TEXT = pa.int64(), pa.string()
 Names: TypeAlias = pa.Array | range
 """A range stands for those integers, whether or not all of them occur."""
@@ -81,8 +78,6 @@ def intern(array: pa.Array) -> tuple[np.ndarray, Names]:
             if array.null_count:
                 codes = np.where(is_valid(array), codes, -1)
             return codes, range(first, high + 1)
-    if array.type == TEXT and len(array) > _FEW_TEXTS and not array.null_count:
-        return number_texts(array)
     encoded = array.dictionary_encode()
     return filled(encoded.indices, -1), encoded.dictionary
 

@@ -18,6 +18,7 @@ from ..inputs.pieces import read_pieces
 from ..job import Job
 from ..partition.outcomes import folder_of
 from ..recipes import family_of
+from ..resources import map_ahead, worker_count
 from ..steps.ranking import best_classes, parcel_count
 from ..storage import Location
 
@@ -78,12 +79,15 @@ def _active_targets(job: Job, split: str, width: int) -> Iterator[Parcel]:
         file = folder_of(job, outcome.index) / split
         for number, bucket in enumerate(outcome.cards.get(split, {}).get("buckets", ())):
             sources[bucket].append((file, number))
-    for bucket in sorted(sources):
+
+    def in_order(bucket: int) -> Parcel:
         parcels = [read_parcel(*source) for source in sources[bucket]]
         fields = {name: np.concatenate([p[name] for p in parcels]) for name in parcels[0]}
         fields["prediction"] = fields["prediction"].reshape(-1, width)
         order = np.argsort((fields["row"] - fields["row"].min()) << 32 | fields.pop("place"))
-        yield {name: values.take(order, axis=0) for name, values in fields.items()}
+        return {name: values.take(order, axis=0) for name, values in fields.items()}
+
+    return map_ahead(in_order, sorted(sources), min(worker_count(job.config.run), 4))
 
 
 class _KeptColumns:

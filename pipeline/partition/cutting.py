@@ -37,7 +37,9 @@ def cut_targets(job: Job) -> list[range]:
     limit = min(work.sum() / shares, _links_that_fit(job), chunk_bytes(job) / 8)
     if not run.partitions:
         smallest = min(_LEAST_WORK, _links_that_fit(job))
-        limit = max(min(limit, _MOST_WORK_IN_MEMORY) if job.reading.arena else limit, smallest)
+        # Each partition reads its whole weight file, so one is split only for far more work.
+        most = _MOST_WORK_IN_MEMORY * (3 if job.model else 1)
+        limit = max(min(limit, most) if job.reading.arena else limit, smallest)
     return _cut(job, work, max(limit, 1))
 
 

@@ -2,14 +2,13 @@
 
 import itertools
 import math
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
 from ..blocks.block import Arena, Block, concatenate, copy_into, group_by
 from ..job import Job, stop_if_cancelled
+from ..resources import map_ahead
 from ..steps.routing import Routed
 from .cutting import chunk_bytes
 
@@ -77,19 +76,8 @@ def load(job: Job, chunk: list[Section]) -> Block:
         return concatenate([routed.section(job, bucket) for routed, bucket in chunk])
     most_entries = int(sum(routed.sizes[bucket] for routed, bucket in chunk)) // 8
     arena = Arena.of(most_entries, any(routed.needs_float64 for routed, _ in chunk))
-    return copy_into(arena, _read_ahead(job, chunk))
-
-
-def _read_ahead(job: Job, chunk: list[Section]) -> Iterator[Block]:
-    """Disks and object stores are several times as fast with a few reads under way."""
-    with ThreadPoolExecutor(_READS_AT_ONCE) as pool:
-        reads: deque[Future[Block]] = deque()
-        for routed, bucket in chunk:
-            reads.append(pool.submit(routed.section, job, bucket))
-            if len(reads) > _READS_AT_ONCE:
-                yield reads.popleft().result()
-        while reads:
-            yield reads.popleft().result()
+    # Disks and object stores are several times as fast with a few reads under way.
+    return copy_into(arena, map_ahead(lambda at: at[0].section(job, at[1]), chunk, _READS_AT_ONCE))
 
 
 def sliced_by_key(job: Job, chunks: list[list[Section]], order: Order) -> list[list[Section]]:

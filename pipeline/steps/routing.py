@@ -20,6 +20,8 @@ from ..partition.cutting import cut_classes
 from ..storage import Location
 from .opening import EXAMPLE_BYTES, read_blocks
 
+_SECTION_EXAMPLES = 2048
+
 
 @dataclass(frozen=True)
 class Routed:
@@ -95,13 +97,20 @@ def _resolved_blocks(job: Job, index: int) -> Iterator[Block]:
             yield resolve_names(job, block)
             del block, _
         return
-    blocks, job.survey.blocks[index] = job.survey.blocks[index], []
-    for block, new_codes in blocks:
+    # Joined until their sections are worth having, and no further, so that memory is reused.
+    blocks = job.survey.blocks[index]
+    waiting: list[Block] = []
+    while blocks:
+        block, new_codes = blocks.pop(0)
         assert job.survey.vocabulary is not None
         resolve_names(job, block).recode(job.survey.vocabulary, new_codes)
-    if all(block.features is job.reading.arena.features for block, _ in blocks):
-        blocks = [(concatenate([block for block, _ in blocks]), None)]
-    yield from (block for block, _ in blocks)
+        if waiting and block.features is not waiting[0].features:
+            yield concatenate(waiting)
+            waiting = []
+        waiting.append(block)
+        if not blocks or sum(map(len, waiting)) > _SECTION_EXAMPLES * len(job.partitions):
+            yield concatenate(waiting)
+            waiting = []
 
 
 def resolve_names(job: Job, block: Block) -> Block:
