@@ -85,6 +85,8 @@ def configured(job: Job, section: str, **keys: Any) -> Job:
 
 def on_runner(job: Job, runner: str) -> Job:
     """Return the job, and any that it needs, with another runner."""
+    if not job.config:
+        return replace(job, command=[*job.command, "--set", f"run.runner={runner}"])
     needs = job.needs and on_runner(job.needs, runner)
     return configured(replace(job, needs=needs), "run", runner=runner)
 

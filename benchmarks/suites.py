@@ -196,11 +196,10 @@ def start_up(_: int) -> Cases:
 
 
 def _spread(title: str, job: Job, python: str = "", peer: Job | None = None, **more: Job) -> Spread:
-    """Return the row of a feature: a job that has a config can also name a runner."""
+    """Return the row of a feature: a job of the Python API can also name a runner."""
     interfaces = {"CLI": job, **more}
     if python:
         interfaces["Python"] = jobs.through_python(job, python)
-    if job.config:
         interfaces |= {runner: jobs.on_runner(job, runner) for runner in ["processes", "beam"]}
     return Spread(title, interfaces, peer)
 
@@ -222,8 +221,8 @@ def features(rows: int) -> Cases:
     yield _spread(
         "evaluate", jobs.evaluate(model), f"{load}.evaluate('data')", peers.vw_evaluate(rows)
     )
-    yield _spread("sweep, 16 rates", jobs.sweep(rows))
-    yield _spread("retrain, 1% more", jobs.retrain(rows), peer=peers.vw_retrain(rows))
+    yield _spread("sweep, 16 rates", jobs.sweep(rows), "sweep('job.toml')")
+    yield _spread("retrain, 1% more", jobs.retrain(rows), "retrain('job.toml')", peers.vw_retrain(rows))
     yield _spread("convert", jobs.convert(PLAIN(rows, "vw")), peer=peers.vw_plain(rows).needs)
     yield _spread("report", jobs.report(model))
 
