@@ -196,7 +196,7 @@ def start_up(_: int) -> Cases:
 
 
 def _spread(title: str, job: Job, python: str = "", peer: Job | None = None, **more: Job) -> Spread:
-    """Return the row of a feature: a job of the Python API can also name a runner."""
+    """Return the row of a feature. What Python can call can also name a runner."""
     interfaces = {"CLI": job, **more}
     if python:
         interfaces["Python"] = jobs.through_python(job, python)
@@ -222,7 +222,9 @@ def features(rows: int) -> Cases:
         "evaluate", jobs.evaluate(model), f"{load}.evaluate('data')", peers.vw_evaluate(rows)
     )
     yield _spread("sweep, 16 rates", jobs.sweep(rows), "sweep('job.toml')")
-    yield _spread("retrain, 1% more", jobs.retrain(rows), "retrain('job.toml')", peers.vw_retrain(rows))
+    yield _spread(
+        "retrain, 1% more", jobs.retrain(rows), "retrain('job.toml')", peers.vw_retrain(rows)
+    )
     yield _spread("convert", jobs.convert(PLAIN(rows, "vw")), peer=peers.vw_plain(rows).needs)
     yield _spread("report", jobs.report(model))
 

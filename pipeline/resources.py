@@ -3,15 +3,9 @@
 import contextlib
 import math
 import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
 
 from .config import Run
-
-Result = TypeVar("Result")
 
 _INTERPRETER_BYTES = 200e6
 _MEMORY_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
@@ -25,18 +19,6 @@ def worker_count(run: Run) -> int:
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         return min(cores or 1, math.ceil(int(quota) / int(period)))
     return cores or 1
-
-
-def map_ahead(function: Callable[[Any], Result], items: Iterable, threads: int) -> Iterator[Result]:
-    """As ``map``, with a few items under way on other threads."""
-    with ThreadPoolExecutor(threads) as pool:
-        under_way: deque[Future[Result]] = deque()
-        for item in items:
-            under_way.append(pool.submit(function, item))
-            if len(under_way) > threads:
-                yield under_way.popleft().result()
-        while under_way:
-            yield under_way.popleft().result()
 
 
 def memory_limit(run: Run) -> int:

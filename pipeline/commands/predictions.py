@@ -3,11 +3,13 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from ...learner.scoring import means
+from ..ahead import in_order
 from ..blocks.names import TEXT, arrow, view
 from ..blocks.parcels import Parcel, read_parcel
 from ..errors import SnowglmError
@@ -18,7 +20,6 @@ from ..inputs.pieces import read_pieces
 from ..job import Job
 from ..partition.outcomes import folder_of
 from ..recipes import family_of
-from ..resources import map_ahead, worker_count
 from ..steps.ranking import best_classes, parcel_count
 from ..storage import Location
 
@@ -80,14 +81,14 @@ def _active_targets(job: Job, split: str, width: int) -> Iterator[Parcel]:
         for number, bucket in enumerate(outcome.cards.get(split, {}).get("buckets", ())):
             sources[bucket].append((file, number))
 
-    def in_order(bucket: int) -> Parcel:
+    def collect(bucket: int) -> Parcel:
         parcels = [read_parcel(*source) for source in sources[bucket]]
         fields = {name: np.concatenate([p[name] for p in parcels]) for name in parcels[0]}
         fields["prediction"] = fields["prediction"].reshape(-1, width)
         order = np.argsort((fields["row"] - fields["row"].min()) << 32 | fields.pop("place"))
         return {name: values.take(order, axis=0) for name, values in fields.items()}
 
-    return map_ahead(in_order, sorted(sources), min(worker_count(job.config.run), 4))
+    return in_order(partial(collect, bucket) for bucket in sorted(sources))
 
 
 class _KeptColumns:

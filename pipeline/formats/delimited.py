@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..ahead import in_order
 from ..errors import SnowglmError
 from . import cells
 from .blocks import Block, TextFile, error_at
@@ -18,7 +19,6 @@ from .csv_layout import Layout, find_layout, folded, proof_of
 from .csv_rows import find_rows
 from .inference import NUMBERS, Inference
 from .request import LINE, Request
-from .threads import in_order
 
 _Finish = Callable[[], pa.RecordBatch]
 _TOTAL = re.compile(r"\W*((grand )?totals?|sum)\b", re.IGNORECASE)

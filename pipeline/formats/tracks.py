@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ..ahead import in_order
 from . import cells
 from .blocks import (
     BLOCK_BYTES,
@@ -27,7 +28,6 @@ from .tape import (
     OutOfRoom,
     Tape,
 )
-from .threads import in_order
 
 # A block holds one row of any length, and then at most BLOCK_BYTES.
 _MAX_ENTRIES = 2 * MAX_LIST_LENGTH + BLOCK_BYTES

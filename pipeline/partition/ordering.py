@@ -3,12 +3,13 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
+from ..ahead import in_order
 from ..blocks.block import Arena, Block, concatenate, copy_into, group_by
 from ..job import Job, stop_if_cancelled
-from ..resources import map_ahead
 from ..steps.routing import Routed
 from .cutting import chunk_bytes
 
@@ -77,7 +78,8 @@ def load(job: Job, chunk: list[Section]) -> Block:
     most_entries = int(sum(routed.sizes[bucket] for routed, bucket in chunk)) // 8
     arena = Arena.of(most_entries, any(routed.needs_float64 for routed, _ in chunk))
     # Disks and object stores are several times as fast with a few reads under way.
-    return copy_into(arena, map_ahead(lambda at: at[0].section(job, at[1]), chunk, _READS_AT_ONCE))
+    reads = (partial(routed.section, job, bucket) for routed, bucket in chunk)
+    return copy_into(arena, in_order(reads, _READS_AT_ONCE))
 
 
 def sliced_by_key(job: Job, chunks: list[list[Section]], order: Order) -> list[list[Section]]:

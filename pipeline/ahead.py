@@ -1,4 +1,4 @@
-"""Working on a file's next blocks in the background, with results and errors in file order."""
+"""Working ahead on other threads, with results and errors in order."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -8,22 +8,22 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from ..errors import SnowglmError
+from .errors import SnowglmError
 
 _MAX_THREADS = 4
 
 Result = TypeVar("Result")
 
 
-def in_order(tasks: Iterator[Callable[[], Result]]) -> Iterator[Result]:
+def in_order(tasks: Iterator[Callable[[], Result]], threads: int | None = None) -> Iterator[Result]:
     """Yield what each task returns. Only a few are started ahead, which bounds the memory."""
-    threads, error = min(_MAX_THREADS, pa.cpu_count()), None
+    threads, error = threads or min(_MAX_THREADS, pa.cpu_count()), None
     started: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         while True:
             try:
                 started.extend(map(pool.submit, islice(tasks, threads + 2 - len(started))))
-            except SnowglmError as later:  # An earlier block may have a fault too.
+            except SnowglmError as later:  # An earlier task may have a fault too.
                 error = later
             if not started:
                 break
