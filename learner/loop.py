@@ -13,17 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .alarms import watchman
 from .arrays import (
-    COLLAPSED,
-    FAILED_AT,
     INTERCEPT,
-    LARGEST_LABEL,
-    LAST_FAILED_AT,
     LINKED,
     NUMERIC,
     SEEN,
     WEIGHT,
-    WILD,
     Beliefs,
     Examples,
     Form,
@@ -36,13 +32,9 @@ from .arrays import (
     prefetch_ahead,
 )
 from .compiling import inlined, kernel
-from .families import SLOPE, Family
+from .families import Family
 from .machine import add_scaled
 from .rules import Rule
-
-# Weights can also swing without end below the score limit. An example is wild at this multiple of
-# the largest label or this log loss, and so many wild ones, and such a share, are divergence too.
-_WILD_SCORE, _WILD_LOG_LOSS, _WILD_COUNT, _WILD_SHARE = 10.0, 50.0, 3, 0.1
 
 
 class Pass(NamedTuple):
@@ -156,33 +148,11 @@ def _dot(model: Model, lesson: Lesson) -> None:
         add_scaled(lesson.scores, weights, lesson.strengths[entry], model.lanes, None)
 
 
-@inlined
-def _has_exploded(model: Model, lesson: Lesson, lane: int, limit: float, relative: bool) -> bool:
-    size, tally = abs(lesson.scores[lane]), model.tally[lane]
-    if relative:
-        offset = offset_of(lesson.offsets, lane)
-        size = abs(lesson.scores[lane] - offset)
-        tally[LARGEST_LABEL] = max(tally[LARGEST_LABEL], abs(lesson.label[0] - offset))
-    if size <= (limit * tally[LARGEST_LABEL] if relative else limit):
-        return False
-    if not size < np.inf:
-        return True
-    if not relative:
-        return not abs(lesson.fit[lane, SLOPE]) < 1e-3  # A score may be huge and right.
-    # Or huge just because the weights started that way.
-    start = 0.0
-    for entry in range(len(lesson.slots)):
-        start += abs(lesson.strengths[entry] * model.settings[lane].initial_weight)
-    tally[LARGEST_LABEL] = max(tally[LARGEST_LABEL], start)
-    return size > limit * tally[LARGEST_LABEL]
-
-
 @functools.cache
 def training_loop(family: Family, rule: Rule, form: Form) -> Callable[..., None]:
-    assess, limit, relative = family.assess, family.score_limit, family.limit_is_relative
-    start, rescore, can_explode = rule.start, rule.rescore, rule.can_explode
+    assess, start, rescore = family.assess, rule.start, rule.rescore
+    watch = watchman(family, rule.can_explode)
     update = rule.update_under(family) if rule.update_under else rule.update
-    classifies = "accuracy" in family.metrics
     sets_intercept, first_intercept = family.initial_intercept is not None, family.initial_intercept
     has_plain_outputs, gated, on_positive = bool(family.outputs), form.gated, form.links_on_positive
 
@@ -281,27 +251,8 @@ def training_loop(family: Family, rule: Rule, form: Form) -> Callable[..., None]
                 if turn < stop:
                     update(model, lesson)
                 for lane in range(lanes):
-                    failed = False
-                    if can_explode:
-                        wild = classifies and lesson.losses[lane] > _WILD_LOG_LOSS
-                        if relative:
-                            wild = _has_exploded(model, lesson, lane, _WILD_SCORE, True)
-                        if wild or not relative:
-                            failed = _has_exploded(model, lesson, lane, limit, relative)
-                        if turn == stop:
-                            most = max(_WILD_COUNT, _WILD_SHARE * tally[lane, SEEN])
-                            failed |= tally[lane, WILD] >= most
-                        elif wild:
-                            tally[lane, WILD] += 1
-                    failed_at = (
-                        examples.rows[example] + 1 if failed or tally[lane, COLLAPSED] else 0
-                    )
-                    if turn == stop:
-                        tally[lane, LAST_FAILED_AT] = failed_at
-                    else:
-                        tally[lane, SEEN] += 1
-                        if failed_at and not tally[lane, FAILED_AT]:
-                            tally[lane, FAILED_AT] = failed_at
+                    watch(model, lesson, lane, examples.rows[example], turn == stop)
+                    tally[lane, SEEN] += turn < stop
             after.bounds[index + 1] = end
 
     return kernel(learn, family.name, rule.name, form)

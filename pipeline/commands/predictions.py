@@ -15,8 +15,8 @@ from ..blocks.parcels import Parcel, read_parcel
 from ..errors import SnowglmError
 from ..folder.files import parquet_writer
 from ..folder.weight_tables import only_chunk
+from ..inputs.batches import read_pieces
 from ..inputs.columns import decoded
-from ..inputs.pieces import read_pieces
 from ..job import Job
 from ..partition.outcomes import folder_of
 from ..recipes import family_of

@@ -1,7 +1,6 @@
-"""Opening shards, cutting them into pieces that can be read apart, and reading those in batches."""
+"""Opening shards, and cutting them into pieces that can be read apart."""
 
 import contextlib
-import functools
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,13 +13,12 @@ from ..errors import SnowglmError
 from ..formats import FORMATS, LINE, format_of, read_text
 from ..storage import Location
 from . import columns
+from .parquet import PARQUET_TYPES, leaves_of, without_null_text
 from .roles import Roles, Types
 from .shards import Shard
 
 _ARROW_SUFFIXES = (".arrow", ".arrows", ".feather", ".ipc")
 _ROWS_IN_A_SLICE = 1 << 17
-# In nanoseconds, the far dates that Spark writes as INT96 would wrap around.
-PARQUET_TYPES = {"arrow_extensions_enabled": False, "coerce_int96_timestamp_unit": "us"}
 
 
 @dataclass(frozen=True)
@@ -116,7 +114,7 @@ def place_of(pieces: Iterable[Piece], row: int) -> str:
     for piece in pieces:
         if row < piece.rows:
             if isinstance(piece.source, Location) and not piece.is_parquet:
-                batch = _arrow_reader(_open(piece.source), ()).get_batch(piece.group)
+                batch = arrow_reader(piece.source, ()).get_batch(piece.group)
                 if LINE in batch.schema.names:
                     return f"{piece.shard}, line {batch[LINE][piece.skip + row]}"
             return f"{piece.shard}, row {piece.first_row + row} (counting from 0)"
@@ -140,13 +138,13 @@ def _sources(
         with naming_damage(name), _open(source) as file:
             if kind == "parquet":
                 parquet = pq.ParquetFile(file, **PARQUET_TYPES)
-                schema = _without_null_text(parquet.schema_arrow, parquet.metadata, roles)
+                schema = without_null_text(parquet.schema_arrow, parquet.metadata, roles)
                 yield source, schema, _row_groups(name, parquet.metadata, roles)
                 return
             if file.read_at(6, 0) == b"ARROW1":
                 reader = pa.ipc.open_file(file)
                 schema, groups = reader.schema, range(reader.num_record_batches)
-                reader = _arrow_reader(file, roles.columns())
+                reader = arrow_reader(source, roles.columns())
                 slices = (_slices(name, reader.get_batch(group), group, roles) for group in groups)
                 yield source, schema, [piece for some in slices for piece in some]
                 return
@@ -167,7 +165,8 @@ def _open(source: Location) -> pa.NativeFile:
     return source.open(mapped=source.name.endswith(_ARROW_SUFFIXES))
 
 
-def _arrow_reader(file: pa.NativeFile, wanted: Iterable[str]) -> pa.ipc.RecordBatchFileReader:
+def arrow_reader(source: Location, wanted: Iterable[str]) -> pa.ipc.RecordBatchFileReader:
+    file = _open(source)
     names, stored = {*wanted, LINE}, pa.ipc.open_file(file).schema.names
     fields = [at for at, name in enumerate(stored) if name in names] or [0]
     some = fields if len(fields) < len(stored) else None  # Given any list, Arrow copies them.
@@ -187,7 +186,7 @@ def _piece(
 
 
 def _row_groups(shard: str, metadata: pq.FileMetaData, roles: Roles) -> list[Piece]:
-    leaves = _leaves(metadata, roles.of_kind("name"))
+    leaves = leaves_of(metadata, roles.of_kind("name"))
     pieces = []
     for index in range(metadata.num_row_groups):
         group = metadata.row_group(index)
@@ -195,35 +194,6 @@ def _row_groups(shard: str, metadata: pq.FileMetaData, roles: Roles) -> list[Pie
         piece = _piece(shard, index, 0, group.num_rows, sizes, roles)
         pieces.append(replace(piece, is_parquet=True))
     return pieces
-
-
-def _without_null_text(schema: pa.Schema, metadata: pq.FileMetaData, roles: Roles) -> pa.Schema:
-    """Writers call a column of nulls text, which must not turn integer names into text."""
-    for name, leaf in _leaves(metadata, roles.of_kind("name")).items():
-        at = schema.get_field_index(name)
-        if at >= 0 and columns.is_text(schema.field(at).type):
-            chunks = (metadata.row_group(g).column(leaf) for g in range(metadata.num_row_groups))
-            if all(c.statistics and c.statistics.null_count == c.num_values for c in chunks):
-                schema = schema.set(at, pa.field(name, pa.null()))
-    return schema
-
-
-def _leaves(metadata: pq.FileMetaData, names: Iterable[str]) -> dict[str, int]:
-    """Where Parquet keeps the values of these columns."""
-    schema = pq.ParquetSchema(metadata)  # Its attribute would tie both in a cycle of references.
-    paths = tuple(schema.column(leaf).path for leaf in range(metadata.num_columns))
-    return _match_leaves(paths, frozenset(names))
-
-
-@functools.lru_cache(maxsize=64)
-def _match_leaves(paths: tuple[str, ...], names: frozenset[str]) -> dict[str, int]:
-    nested = {
-        name: leaf
-        for leaf, path in enumerate(paths)
-        for name in names
-        if path.startswith(f"{name}.")
-    }
-    return nested | {path: leaf for leaf, path in enumerate(paths) if path in names}
 
 
 def _slices(shard: str, table: pa.Table | pa.RecordBatch, group: int, roles: Roles) -> list[Piece]:
@@ -254,100 +224,3 @@ def _path_values(
                     raise SnowglmError(f"{shard.name}: {name}={text} is not a number") from None
         values.append((name, value))
     return tuple(values)
-
-
-def read_pieces(
-    pieces: Sequence[Piece],
-    wanted: list[str],
-    batch_rows: int,
-    as_codes: frozenset[str],
-    threads: bool,
-) -> Iterator[pa.RecordBatch]:
-    """The pieces' rows in order, in batches of about ``batch_rows``. Small ones are joined."""
-    waiting: list[pa.RecordBatch] = []
-    rows = 0
-    for batch in _read_each(pieces, wanted, batch_rows, as_codes, threads):
-        if waiting and (rows + len(batch) > batch_rows or batch.schema != waiting[0].schema):
-            yield _join(waiting)
-            rows = 0
-        waiting.append(batch)
-        rows += len(batch)
-        if 2 * rows > batch_rows:
-            del batch
-            yield _join(waiting)
-            rows = 0
-    if waiting:
-        yield _join(waiting)
-
-
-def _join(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
-    """Take the batches out of the list, as one."""
-    if len(batches) == 1:
-        return batches.pop()
-    batch = pa.concat_batches(batches)
-    batches.clear()
-    return batch
-
-
-def _read_each(
-    pieces: Sequence[Piece],
-    wanted: list[str],
-    batch_rows: int,
-    as_codes: frozenset[str],
-    threads: bool,
-) -> Iterator[pa.RecordBatch]:
-    source: Location | None = None
-    reader: pq.ParquetFile = None
-    for piece in pieces:
-        from_path = dict(piece.path_values)
-        stored = [name for name in wanted if name not in from_path]
-        with naming_damage(piece.shard):
-            if isinstance(piece.source, pa.Table):
-                batches = piece.source.select(stored).to_batches(batch_rows)
-            elif piece.is_parquet:
-                if piece.source != source:
-                    source, reader = piece.source, _parquet_reader(piece.source, as_codes)
-                batches = reader.iter_batches(
-                    batch_rows, [piece.group], stored, use_threads=threads
-                )
-            else:
-                # Opened anew each time, so that the pages of a mapped file are let go.
-                whole = _arrow_reader(_open(piece.source), stored).get_batch(piece.group)
-                batches = pa.table(whole.slice(piece.skip, piece.rows)).to_batches(batch_rows)
-            rows = 0
-            for batch in batches:
-                for name in from_path.keys() & wanted:
-                    batch = batch.append_column(name, pa.repeat(from_path[name], len(batch)))
-                rows += len(batch)
-                yield batch
-            if rows != piece.rows:
-                raise OSError("it changed while it was being read")
-
-
-def _parquet_reader(source: Location, as_codes: frozenset[str]) -> pq.ParquetFile:
-    file = source.open()
-    metadata = pq.read_metadata(file)
-    groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
-    leaves = [
-        leaf
-        for leaf in _leaves(metadata, as_codes).values()
-        if all(_is_coded_text(group.column(leaf)) for group in groups)
-    ]
-    return pq.ParquetFile(
-        file,
-        metadata=metadata,
-        read_dictionary=[groups[0].column(leaf).path_in_schema for leaf in leaves],
-        buffer_size=1 << 20 if source.is_local else 1 << 23,
-        pre_buffer=False,
-        page_checksum_verification=True,
-        **PARQUET_TYPES,
-    )
-
-
-def _is_coded_text(chunk: pq.ColumnChunkMetaData) -> bool:
-    """Whether it is stored as codes throughout. Arrow is slow, or unable, to code other text."""
-    return (
-        chunk.physical_type == "BYTE_ARRAY"
-        and not any("DELTA" in name for name in chunk.encodings)
-        and chunk.total_uncompressed_size < 4 * chunk.num_values
-    )

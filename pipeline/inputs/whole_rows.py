@@ -7,7 +7,8 @@ import pyarrow.parquet as pq
 
 from ..formats.blocks import Opener
 from ..storage import Location
-from .pieces import PARQUET_TYPES, arrow_stream, naming_damage
+from .parquet import PARQUET_TYPES
+from .pieces import arrow_stream, naming_damage
 from .shards import Shard
 
 _BATCH_BYTES = 8 << 20

@@ -12,10 +12,11 @@ from ..blocks.block import Arena, Block
 from ..blocks.parcels import BULK
 from ..config import Data
 from ..errors import SnowglmError
+from ..inputs.batches import read_pieces
 from ..inputs.columns import BadValue, common_order_type
 from ..inputs.encoding import encode
 from ..inputs.examples import Found, find_examples
-from ..inputs.pieces import Piece, open_shards, place_of, read_pieces
+from ..inputs.pieces import Piece, open_shards, place_of
 from ..inputs.roles import Types
 from ..job import Job, Step, stop_if_cancelled
 from ..recipes import is_auto, rule_of
