@@ -77,12 +77,28 @@ def test_a_target_with_a_scale_of_its_own_is_learned_however_the_work_is_split()
     assert split.weights.equals(model.weights) and split.metrics == model.metrics
 
 
-def test_the_first_version_that_sees_a_column_scales_it(tmp_path):
-    blank = with_column(line(1000), "x", pa.nulls(1000, pa.float64()))
-    shards = [blank, blank, line(10_000, 1, 1e-4), line(100, 2, 1e-4)]
+@pytest.mark.parametrize("value", [None, 0.0, 1e-4])
+def test_the_first_version_that_sees_a_column_vary_scales_it(tmp_path, value):
+    flat = with_column(line(1000, unit=0), "x", pa.array([value] * 1000, pa.float64()))
+    shards = [flat[:50], flat[50:100], line(10_000, 1, 1e-4), line(100, 2, 1e-4)]
     models = retrained(tmp_path, shards, LINE)
-    assert [model.manifest["auto"]["unseen"] for model in models] == [["x"], ["x"], [], []]
+    assert [model.manifest["auto"]["unscaled"] for model in models] == [["x"], ["x"], [], []]
     assert models[-1].evaluate(line(2000, 3, 1e-4))["rmse"] < 0.55
+
+
+@pytest.mark.parametrize("keys", [["year", "age", "height"], [7, 3, 5]])
+@pytest.mark.parametrize("target", [None, "store"])
+def test_keys_that_are_in_every_row_may_lie_far_from_zero(tmp_path, keys, target):
+    rng = np.random.default_rng(0)
+    x, store = rng.normal([2010, 40, 170], [5, 10, 8], (6000, 3)), rng.integers(20, size=6000)
+    y = x @ [0.2, 0.1, 0.1] + rng.normal(0, 0.1, 6000) + np.sin(store) * bool(target)
+    table = pa.table({"store": store, "keys": [keys] * 6000, "values": x.tolist(), "y": y})
+    shards = [table[:3000], table[3000:3001], table[3001:4000]]
+    for model in retrained(tmp_path, shards, KEYED_LINE | {"target": target}):
+        assert model.evaluate(table[4000:])["rmse"] < 0.104
+    runs = {"workers": 1}, {"workers": 2, "partitions": 3, "memory": "1MB"}
+    whole, split = (fit(shards, run=run, **KEYED_LINE | {"target": target}) for run in runs)
+    assert split.weights.equals(whole.weights) and split.manifest["auto"] == whole.manifest["auto"]
 
 
 def test_softmax_learns_hundreds_of_classes():

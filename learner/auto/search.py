@@ -86,7 +86,7 @@ def tuned(
     only_up: Collection[int] = (),
 ) -> Recipe:
     """Walk each of these kinds of variance up or down, for as long as the loss clearly falls."""
-    rows = np.count_nonzero(np.diff(row_firsts(examples))) + 1
+    rows = int(np.count_nonzero(np.diff(row_firsts(examples)))) + 1
     shares_rows = OF_TARGET in kinds and rows < len(examples.rows)
     loss_under = functools.cache(_judge(recipe, examples, shares_rows))
     margin = max(min(_CLEAR_GAIN * null.tails / rows, _MOST_MARGIN), _CLEAR_GAIN / rows)

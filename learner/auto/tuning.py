@@ -129,6 +129,8 @@ def _one_model(
     def tuned_from(first: int, recipe: Recipe) -> Recipe:
         size = search_size(recipe, sample)
         size *= _RARE_EVENT_FACTOR if _is_rare(null, size) else 1
+        if OF_TARGET in kinds and not np.diff(sample.rows[:size]).all():
+            size //= 2  # Where rows have several targets, a trial takes two fits.
         # A lone intercept starts from these very examples, which would seem a reason to fix it.
         only_up = [] if recipe.one_vs_all else [OF_INTERCEPT]
         return tuned(recipe, select(sample, slice(first, first + size)), null, kinds, only_up)

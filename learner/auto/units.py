@@ -5,6 +5,7 @@ import numpy as np
 from ..arrays import Examples, Scaling, keyed_codes_start
 from ..compiling import kernel
 
+_FEWEST_FOR_A_CENTRE = 20
 _DOUBTED_SIGHTINGS = 2  # A key's own strengths count as much as its column's after this many.
 
 
@@ -17,23 +18,55 @@ def scaling_within(
         tame = column[(column >= low) & (column <= high)]
         if len(tame) and tame.min() < tame.max():
             centres[index] = tame.mean() if centred else 0.0
-            reach = abs(tame - centres[index]).max()  # Keeps the squares in range.
-            factors[index] = 1 / (reach * np.sqrt(np.mean(((tame - centres[index]) / reach) ** 2)))
+            factors[index] = _factor(tame - centres[index])
     return Scaling(centres, factors)
 
 
+def completed(
+    values: np.ndarray, limits: np.ndarray, earlier: Scaling, needs_centre: np.ndarray
+) -> Scaling:
+    """Scale the columns of factor 0, whose weights have learned nothing yet."""
+    centres, factors = earlier.centres.copy(), earlier.factors.copy()
+    for index in np.flatnonzero(factors == 0):
+        column, (low, high) = values[index], limits[index]
+        if len(tame := column[(column >= low) & (column <= high)]):
+            centres[index] = np.median(tame) if needs_centre[index] else centres[index]
+            factors[index] = _factor(tame - centres[index])
+    return Scaling(centres, factors)
+
+
+def _factor(distances: np.ndarray) -> float:
+    reach = abs(distances).max()  # Keeps the squares in range.
+    return reach and 1 / (reach * np.sqrt(np.mean((distances / reach) ** 2)))
+
+
+def key_centres(examples: Examples, numeric_columns: int, codes: int) -> np.ndarray:
+    """By feature code: the mean strength of a key that is in every example and varies, else 0."""
+    centres, learned = np.zeros(codes), np.flatnonzero(examples.weights)
+    if len(learned) < _FEWEST_FOR_A_CENTRE:
+        return centres
+    # Only the first example's keys can be in all. Sums about its strengths show any variation.
+    first = slice(examples.spans[learned[0], 0] + numeric_columns, examples.spans[learned[0], 1])
+    centres[examples.features[first]] = examples.strengths[first]
+    counts, varying, sums, _ = _sums_about(centres, examples, numeric_columns)
+    return np.where((counts == len(learned)) & (varying > 0), centres + sums / len(learned), 0.0)
+
+
 def key_factors(
-    examples: Examples, numeric_columns: int, key_columns: np.ndarray, keyed_columns: int
+    examples: Examples,
+    centres: np.ndarray,
+    numeric_columns: int,
+    key_columns: np.ndarray,
+    keyed_columns: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """1 / the typical squared strength, of each feature code and of each keyed column.
 
     A key's is its own mean square in ``examples``, drawn towards its column's median if it is rare.
     """
     reserved = keyed_codes_start(numeric_columns)
-    sums = np.zeros((reserved + len(key_columns), 2))
-    _sum_squares(examples, numeric_columns, sums)
-    seen = np.flatnonzero(sums[reserved:, 0])
-    counts, squares = sums[reserved + seen].T
+    _, counts, _, squares = _sums_about(centres, examples, numeric_columns)[:, reserved:]
+    seen = np.flatnonzero(counts)
+    counts, squares = counts[seen], squares[seen]
     logs, columns = np.log(np.clip(squares / counts, 1e-250, 1e250)), key_columns[seen]
     typical = np.zeros(keyed_columns)
     for column in np.unique(columns):
@@ -44,14 +77,22 @@ def key_factors(
     return factors, np.exp(-typical)
 
 
+def _sums_about(centres: np.ndarray, examples: Examples, numeric_columns: int) -> np.ndarray:
+    """By code: its entries, those off its centre, and the sums of their distances and squares."""
+    sums = np.zeros((len(centres), 4))
+    _add_distances(centres, examples, numeric_columns, sums)
+    return sums.T
+
+
 @kernel
-def _sum_squares(examples: Examples, numeric_columns: int, sums: np.ndarray) -> None:
+def _add_distances(centres: np.ndarray, examples: Examples, numeric: int, sums: np.ndarray) -> None:
     for example in range(len(examples.spans)):
         if examples.weights[example] == 0:
             continue
-        for entry in range(
-            examples.spans[example, 0] + numeric_columns, examples.spans[example, 1]
-        ):
-            strength = np.float64(examples.strengths[entry])
-            sums[examples.features[entry], 0] += strength != 0
-            sums[examples.features[entry], 1] += strength * strength
+        for entry in range(examples.spans[example, 0] + numeric, examples.spans[example, 1]):
+            key = examples.features[entry]
+            distance = examples.strengths[entry] - centres[key]
+            sums[key, 0] += 1
+            sums[key, 1] += distance != 0
+            sums[key, 2] += distance
+            sums[key, 3] += distance * distance

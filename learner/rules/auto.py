@@ -9,6 +9,9 @@ family's curvature c at the mode,
 Each keyed link also sums c s x over the first few dense columns. When its weight moves, the dense
 weights give back what they had been explaining in its place. Without that, columns that are active
 in every row chase the intercept together, and the latest rows count for far more than the rest.
+
+A key that is in every row may have a centre m. Then s is its strength less m, and the intercept
+takes up m times each of its moves, so that the weights still apply to the strengths as they are.
 """
 
 from collections.abc import Callable
@@ -51,14 +54,31 @@ def work_shape(beliefs: Beliefs) -> tuple[int, int]:
     return _RESIDUALS + beliefs.origins.shape[1], max(beliefs.origins.shape)
 
 
+def key_table(factors: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """For ``Beliefs.key_factors``: each code's factor, then its centre."""
+    table = np.column_stack([factors, centres[: len(factors)]])
+    table[:1, 1] = centres.any()  # The intercept's place tells whether there are any.
+    return table.ravel()
+
+
+@inlined
+def _has_centres(beliefs: Beliefs) -> bool:
+    return len(beliefs.key_factors) > 0 and beliefs.key_factors[1] != 0
+
+
+@inlined
+def _of_key(beliefs: Beliefs, feature: int, field: int, otherwise: float) -> float:
+    at = 2 * np.int64(feature) + field
+    return beliefs.key_factors[at] if at < len(beliefs.key_factors) else otherwise
+
+
 @inlined
 def _prior_variance(beliefs: Beliefs, feature: int, is_dense: bool) -> float:
     if is_dense:
         return beliefs.variances[OF_INTERCEPT if feature == INTERCEPT else OF_NUMERIC]
     if feature >= beliefs.first_target:
         return beliefs.variances[OF_TARGET]
-    factor = beliefs.key_factors[feature] if feature < len(beliefs.key_factors) else 1.0
-    return beliefs.variances[OF_KEYED] * factor
+    return beliefs.variances[OF_KEYED] * _of_key(beliefs, feature, 0, 1.0)
 
 
 @inlined
@@ -120,6 +140,10 @@ def _move(model: Model, lesson: Lesson, lane: int, output: int, keyed: int) -> N
     subtract_product(upper, diagonal, shift, gain)
     for j in range(dense):
         cells[model.first + j, WEIGHT, lane] += gain[j]
+    for entry in range(len(slots) if _has_centres(model.beliefs) else 0):
+        move = cells[slots[entry], UNCERTAINTY, lane] * strengths[entry] * pull
+        centre = _of_key(model.beliefs, model.features[slots[entry]], 1, 0.0)
+        cells[model.first, WEIGHT, lane] -= move * centre
     for entry in range(len(slots)):
         slot, strength = slots[entry], strengths[entry]
         uncertainty = cells[slot, UNCERTAINTY, lane]
@@ -141,6 +165,9 @@ def _split(model: Model, lesson: Lesson) -> int:
             lesson.slots[entry] = lesson.slots[keyed]
             lesson.strengths[entry] = lesson.strengths[keyed]
             keyed += 1
+    for entry in range(keyed, len(lesson.slots) if _has_centres(model.beliefs) else 0):
+        feature = model.features[lesson.slots[entry]]
+        lesson.strengths[entry] -= _of_key(model.beliefs, feature, 1, 0.0)
     return keyed
 
 

@@ -60,7 +60,7 @@ def new_manifest(
 def stage_run(job: Job, command: str, identity: str, **more: Any) -> Files:
     """Add the metrics and the manifest to a trained model's files. Return all those."""
     survey, scaling = job.survey, scaling_of(job)
-    scaling = scaling._replace(factors=scaling.factors + (scaling.factors == 0))  # auto.unseen
+    scaling = scaling._replace(factors=scaling.factors + (scaling.factors == 0))  # auto.unscaled
     entries = {entry["path"]: entry for outcome in job.outcomes for entry in outcome.files}
     shared = job.tuning and job.tuning.shared
     entries |= {entry["path"]: entry for entry in (shared.files if shared else [])}

@@ -68,7 +68,7 @@ def find_fences(
     job: Job, values: np.ndarray, sample: Examples | None, vocabulary: Vocabulary
 ) -> Fences:
     """``values`` are [numeric columns, examples]. What is rare is judged by all versions' rows."""
-    earlier = job.model.manifest["auto"] if job.model else {"limits": {}, "examples": 0}
+    earlier: Any = job.model.manifest["auto"] if job.model else {"limits": {}, "examples": 0}
     data, known, new = job.config.data, earlier["limits"], job.survey.counts["train"]["examples"]
     examples = earlier["examples"] + new
     share = wild.WILD_SHARE * examples / max(new, 1)

@@ -32,7 +32,7 @@ class Tutor:
 
     def follow(self, vocabulary: Vocabulary) -> None:
         if vocabulary is not self._vocabulary:
-            self._vocabulary, factors = vocabulary, self._tuning.key_factors.aligned(vocabulary)
+            self._vocabulary, factors = vocabulary, self._tuning.key_units.aligned(vocabulary)
             self._training.recipe = believing(self._training.recipe, key_factors=factors)
             self._reaches = self._tuning.fences.reaches.aligned(vocabulary)
 

@@ -21,7 +21,8 @@ from ...learner.training import Training
 from ..blocks import names
 from ..blocks.vocabulary import Vocabulary, reserved_names
 from ..job import Job, Step
-from ..partition.fences import ByKey, Fences, find_fences, has_strengths
+from ..partition.fences import Fences, find_fences
+from ..partition.key_units import KeyUnits, find_key_units
 from ..partition.pooling import Shared, finish_shared, restore_shared
 from ..recipes import is_auto, is_centred
 from .sampling import load_evidence, sampling_rate
@@ -32,8 +33,7 @@ class Tuning:
     scaling: Scaling
     epochs: int
     beliefs: Beliefs
-    key_factors: ByKey
-    """What scales the prior variance of sparse keys to the size of their strengths."""
+    key_units: KeyUnits
     fences: Fences
     rate: float
     shared: Shared | None
@@ -52,7 +52,7 @@ def _tune(job: Job, _: int) -> Tuning:
         evidence, vocabulary = load_evidence(job)
         values = numeric_values(select(evidence.sample, slice(2 * SEARCH_EXAMPLES)), len(values))
     fences = find_fences(job, values, evidence.sample if evidence else None, vocabulary)
-    scaling = _scaling(job, values, fences.limits)
+    scaling, unscaled = _scaling(job, values, fences.limits)
     recipe = job.recipe(scaling)
     if evidence:
         evidence = evidence._replace(
@@ -61,57 +61,58 @@ def _tune(job: Job, _: int) -> Tuning:
         )
         if job.one_vs_all:
             recipe = recipe.for_classes(evidence.sample.labels.shape[1])
-    factors = _key_factors(job, evidence, vocabulary)
+    keys = find_key_units(job, evidence.sample if evidence else None, vocabulary)
 
     if job.model:
-        tuned, vocabulary = _go_on(job, recipe, evidence, vocabulary, factors)
+        tuned, vocabulary = _go_on(job, recipe, evidence, vocabulary, keys)
     else:
         assert evidence
-        recipe = _in_codes(job, recipe, vocabulary, factors)
+        recipe = _in_codes(job, recipe, vocabulary, keys)
         tuned = tune(recipe, evidence, bool(job.settings[0].pool))
     shared = None
     if tuned.shared:
         shared = finish_shared(job, tuned.shared, vocabulary, evidence, tuned.progress)
     own, rate = tuned.recipe, sampling_rate(job)
-    record = _record(job, tuned, scaling, rate) | fences.record
+    record = _record(tuned, rate) | fences.record | unscaled | {"key_centres": keys.record}
     beliefs = Beliefs(own.beliefs.origins, own.beliefs.variances, hubs=own.beliefs.hubs)
-    return Tuning(scaling, own.epochs, beliefs, factors, fences, rate, shared, record)
+    return Tuning(scaling, own.epochs, beliefs, keys, fences, rate, shared, record)
 
 
-def _scaling(job: Job, values: np.ndarray, limits: np.ndarray) -> Scaling:
-    """A column has the factor 0, and so keeps its prior, until a version sees its values."""
-    centred = is_centred(job.settings[0])
-    if not job.model:
+def _scaling(job: Job, values: np.ndarray, limits: np.ndarray) -> tuple[Scaling, dict[str, Any]]:
+    """A column has the factor 0, and so keeps its prior, until a version sees it vary."""
+    columns, centred = np.array(job.config.data.numeric, object), is_centred(job.settings[0])
+    is_unseen = np.isnan(values).all(axis=1)
+    if job.model:
+        earlier, (centres, factors) = job.model.manifest["auto"], job.model.scaling
+        scaling = Scaling(centres, factors * ~np.isin(columns, earlier["unscaled"]))
+        was_unseen = np.isin(columns, earlier["unseen"])
+        scaling = units.completed(values, limits, scaling, was_unseen & centred)
+        is_unseen &= was_unseen
+    else:
         centres, factors = job.survey.moments.scaling(centred)
-        is_unseen = np.isnan(values).all(axis=1) & (centres == 0) & (factors == 1)
-        return units.scaling_within(values, limits, Scaling(centres, factors * ~is_unseen), centred)
-    is_unseen = np.isin(job.config.data.numeric, job.model.manifest["auto"]["unseen"])
-    earlier = Scaling(job.model.scaling.centres, job.model.scaling.factors * ~is_unseen)
-    return units.scaling_within(
-        np.where(is_unseen[:, None], values, np.nan), limits, earlier, centred
-    )
+        is_flat = (factors == 1) & (np.isnan(values) | (values == centres[:, None])).all(axis=1)
+        scaling = units.scaling_within(
+            values, limits, Scaling(centres, factors * ~is_flat), centred
+        )
+        is_unseen &= is_flat & (centres == 0)
+    return scaling, {
+        "unscaled": list(columns[scaling.factors == 0]),
+        "unseen": list(columns[is_unseen]),
+    }
 
 
-def _key_factors(job: Job, evidence: Evidence | None, vocabulary: Vocabulary) -> ByKey:
-    data = job.config.data
-    if evidence is None or not has_strengths(job):
-        return ByKey(vocabulary, np.zeros(0), np.zeros(0))
-    columns = vocabulary.column_numbers, len(data.keyed)
-    return ByKey(vocabulary, *units.key_factors(evidence.sample, len(data.numeric), *columns))
-
-
-def _in_codes(job: Job, recipe: Recipe, vocabulary: Vocabulary, factors: ByKey) -> Recipe:
+def _in_codes(job: Job, recipe: Recipe, vocabulary: Vocabulary, keys: KeyUnits) -> Recipe:
     """For learning the samples, whose targets are coded after the vocabulary's features."""
     return believing(
         recipe,
-        key_factors=factors.aligned(vocabulary),
+        key_factors=keys.aligned(vocabulary),
         first_target=len(vocabulary),
         codes=len(vocabulary) + job.survey.known,
     )
 
 
 def _go_on(
-    job: Job, blank: Recipe, evidence: Evidence | None, vocabulary: Vocabulary, factors: ByKey
+    job: Job, blank: Recipe, evidence: Evidence | None, vocabulary: Vocabulary, keys: KeyUnits
 ) -> tuple[Tuned, Vocabulary]:
     own = _as_recorded(job, blank, "targets")
     own = with_epochs(own, evidence) if evidence else own
@@ -119,7 +120,7 @@ def _go_on(
         return Tuned(own), vocabulary
     shared, progress = Training(_as_recorded(job, blank, "shared"), 1), None
     vocabulary = restore_shared(job, shared, vocabulary)
-    shared.recipe = _in_codes(job, shared.recipe, vocabulary, factors)
+    shared.recipe = _in_codes(job, shared.recipe, vocabulary, keys)
     if job.config.retrain.half_life:
         shared.fade(job.share_kept)
     if evidence:
@@ -128,16 +129,14 @@ def _go_on(
     return Tuned(own, shared, progress), vocabulary
 
 
-def _record(job: Job, tuned: Tuned, scaling: Scaling, rate: float) -> dict[str, Any]:
+def _record(tuned: Tuned, rate: float) -> dict[str, Any]:
     def priors(beliefs: Beliefs, kinds: int) -> dict[str, Any]:
         variances = dict(zip(PRIOR_NAMES[:kinds], beliefs.variances.tolist(), strict=False))
         return {"variances": variances, "hubs": beliefs.hubs, "means": beliefs.origins.tolist()}
 
-    factors = zip(job.config.data.numeric, scaling.factors, strict=True)
     return {
         "epochs": tuned.recipe.epochs,
         "sampling_rate": rate,
-        "unseen": [name for name, factor in factors if not factor],
         "shared": tuned.shared and priors(tuned.shared.recipe.beliefs, len(PRIOR_NAMES)),
         "targets": priors(tuned.recipe.beliefs, len(PRIOR_NAMES) - 1),
     }
