@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from ..arrays import Examples, Scaling, keyed_codes_start
+from ..arrays import Examples, Scaling, keyed_codes_start, prefetch_ahead
 from ..compiling import kernel
+from .samples import select
 
 _FEWEST_FOR_A_CENTRE = 20
 _DOUBTED_SIGHTINGS = 2  # A key's own strengths count as much as its column's after this many.
@@ -48,6 +49,9 @@ def key_centres(examples: Examples, numeric_columns: int, codes: int) -> np.ndar
     # Only the first example's keys can be in all. Sums about its strengths show any variation.
     first = slice(examples.spans[learned[0], 0] + numeric_columns, examples.spans[learned[0], 1])
     centres[examples.features[first]] = examples.strengths[first]
+    few = select(examples, learned[:_FEWEST_FOR_A_CENTRE])
+    if _sums_about(centres, few, numeric_columns)[0].max() < _FEWEST_FOR_A_CENTRE:
+        return np.zeros(codes)
     counts, varying, sums, _ = _sums_about(centres, examples, numeric_columns)
     return np.where((counts == len(learned)) & (varying > 0), centres + sums / len(learned), 0.0)
 
@@ -87,6 +91,7 @@ def _sums_about(centres: np.ndarray, examples: Examples, numeric_columns: int) -
 @kernel
 def _add_distances(centres: np.ndarray, examples: Examples, numeric: int, sums: np.ndarray) -> None:
     for example in range(len(examples.spans)):
+        prefetch_ahead(examples, example)
         if examples.weights[example] == 0:
             continue
         for entry in range(examples.spans[example, 0] + numeric, examples.spans[example, 1]):

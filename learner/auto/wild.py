@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..arrays import NUMERIC, Examples
+from ..arrays import NUMERIC, Examples, prefetch_ahead
 from ..compiling import kernel
 from ..machine import prefetch
 
@@ -61,10 +61,11 @@ def _rank_strengths(examples: Examples, numeric_columns: int, ranks: np.ndarray)
     spans = examples.spans
     for knows_peaks in range(2):
         for example in range(len(spans)):
+            prefetch_ahead(examples, example)
             for entry in range(spans[example, 0] + numeric_columns, spans[example, 1]):
                 size, key = abs(np.float64(examples.strengths[entry])), examples.features[entry]
                 if knows_peaks:
-                    ranks[key, 2] += size > ranks[key, 1] / GAP
+                    ranks[key, 2] += size * GAP > ranks[key, 1]
                 else:
                     ranks[key, 0] += size > 0
                     ranks[key, 1] = max(ranks[key, 1], size)
@@ -76,6 +77,7 @@ def _gather(
 ) -> None:
     at = 0
     for example in range(len(examples.spans)):
+        prefetch_ahead(examples, example)
         for entry in range(examples.spans[example, 0] + numeric, examples.spans[example, 1]):
             if wanted[examples.features[entry]] and abs(examples.strengths[entry]) > 0:
                 keys[at], sizes[at] = examples.features[entry], abs(examples.strengths[entry])
