@@ -82,7 +82,7 @@ class Beliefs(NamedTuple):
 
     origins: np.ndarray = np.zeros((0, 1))  # [dense weights, outputs]: their means. Others' are 0.
     variances: np.ndarray = np.ones(4)  # one for each kind of weight
-    key_factors: np.ndarray = np.zeros(0)  # by feature code, for the variance. Beyond its end, 1.
+    key_factors: np.ndarray = np.zeros(0)  # by feature code: see rules.auto.key_table
     hubs: int = 0  # how many dense weights have a covariance with all the others
     first_target: int = np.iinfo(np.int64).max  # Codes from here on stand for targets,
     codes: int = 0  # up to here.
