@@ -39,7 +39,7 @@ class Histogram(NamedTuple):
     def merge(parts: list["Histogram"]) -> "Histogram":
         keys, positive, negative = map(np.concatenate, zip(_EMPTY, *parts, strict=True))
         merged = Histogram(np.empty_like(keys), np.zeros_like(positive), np.zeros_like(negative))
-        size = _add_ties(np.argsort(keys), Histogram(keys, positive, negative), merged)
+        size = _add_ties(_ascending(keys), Histogram(keys, positive, negative), merged)
         return Histogram(*(column[:size].copy() for column in merged))
 
     def as_one_model(self) -> "Histogram":
@@ -54,6 +54,16 @@ class Histogram(NamedTuple):
 
 
 _EMPTY = Histogram(np.zeros(0, np.uint64), np.zeros(0, np.int64), np.zeros(0, np.int64))
+
+
+def _ascending(keys: np.ndarray) -> np.ndarray:
+    """As argsort. Where each key has room for its index, the much faster sort does it."""
+    bits = len(keys).bit_length()
+    if int(keys.max(initial=0)).bit_length() + bits > 63:
+        return np.argsort(keys)
+    packed = keys.view(np.int64) << bits | np.arange(len(keys))
+    packed.sort()
+    return packed & (1 << bits) - 1
 
 
 @kernel

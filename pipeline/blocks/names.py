@@ -44,7 +44,12 @@ def _bits(flags: np.ndarray) -> pa.Buffer:
 
 
 def is_valid(array: pa.Array) -> np.ndarray:
-    return view(array.is_valid())
+    bits = array.is_valid()
+    packed = np.frombuffer(bits.buffers()[1] or b"", np.uint8)
+    first, skip = divmod(bits.offset, 8)
+    return np.unpackbits(packed[first:], count=skip + len(bits), bitorder="little")[skip:].view(
+        bool
+    )
 
 
 def filled(array: pa.Array, missing: float | np.ndarray) -> np.ndarray:
@@ -66,12 +71,10 @@ def joined(parts: Sequence[Names]) -> pa.Array:
 def intern(array: pa.Array) -> tuple[np.ndarray, Names]:
     """Return each value's place among some distinct names, with -1 for null, and those names."""
     if pa.types.is_signed_integer(array.type) and array.null_count < len(array):
-        values = view(array)
-        if array.null_count:
+        values, room = view(array), min(4 * len(array) + 1024, 1 << 30)
+        low, high = int(values.min()), int(values.max())
+        if array.null_count and high - low >= room:  # That may be for what lies under the nulls.
             low, high = (end.as_py() for end in pc.min_max(array).values())
-        else:
-            low, high = int(values.min()), int(values.max())
-        room = min(4 * len(array) + 1024, 1 << 30)
         if high - low < room:  # Integers that lie close together need no hashing.
             first = 0 if low >= 0 and high < room else low
             codes = values - first if first else values

@@ -92,7 +92,7 @@ def _plan_reading(job: Job, opened: list[tuple[str, list[list[Piece]], Types]]) 
     run, workers = job.config.run, worker_count(job.config.run)
     every = [piece for shards in by_shard.values() for pieces in shards for piece in pieces]
     total, usable = sum(map(size, every)), usable_bytes(run)
-    held = total + 2 * EXAMPLE_BYTES * sum(piece.targets for piece in every)  # Routing copies them.
+    held = total + EXAMPLE_BYTES * sum(piece.targets for piece in every)  # Sorting copies them.
     fits = held <= 0.6 * usable
     is_direct = run.runner == "threads" and _can_read_directly(job, fits)
     in_memory = run.runner == "threads" and fits and not is_direct
