@@ -47,7 +47,8 @@ def is_valid(array: pa.Array) -> np.ndarray:
     bits = array.is_valid()
     packed = np.frombuffer(bits.buffers()[1] or b"", np.uint8)
     first, skip = divmod(bits.offset, 8)
-    return np.unpackbits(packed[first:], count=skip + len(bits), bitorder="little")[skip:].view(
+    flags = np.unpackbits(packed[first:], count=skip + len(bits), bitorder="little")
+    return flags[skip:].view(bool)
         bool
     )
 
@@ -72,9 +73,10 @@ def intern(array: pa.Array) -> tuple[np.ndarray, Names]:
     """Return each value's place among some distinct names, with -1 for null, and those names."""
     if pa.types.is_signed_integer(array.type) and array.null_count < len(array):
         values, room = view(array), min(4 * len(array) + 1024, 1 << 30)
-        low, high = int(values.min()), int(values.max())
-        if array.null_count and high - low >= room:  # That may be for what lies under the nulls.
+        if array.null_count:
             low, high = (end.as_py() for end in pc.min_max(array).values())
+        else:
+            low, high = int(values.min()), int(values.max())
         if high - low < room:  # Integers that lie close together need no hashing.
             first = 0 if low >= 0 and high < room else low
             codes = values - first if first else values
