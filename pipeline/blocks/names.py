@@ -49,8 +49,6 @@ def is_valid(array: pa.Array) -> np.ndarray:
     first, skip = divmod(bits.offset, 8)
     flags = np.unpackbits(packed[first:], count=skip + len(bits), bitorder="little")
     return flags[skip:].view(bool)
-        bool
-    )
 
 
 def filled(array: pa.Array, missing: float | np.ndarray) -> np.ndarray:
