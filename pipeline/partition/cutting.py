@@ -49,7 +49,7 @@ def cut_classes(job: Job, features: int) -> list[range]:
     entries = sum(piece.entries for unit in job.reading.units for piece in unit.pieces)
     shares = run.partitions or (worker_count(run) if entries > _LEAST_WORK else 1)
     limit = math.ceil(classes / shares)
-    if limit > VECTOR:
+    if limit > 4 * VECTOR:  # Whole vectors, where that hardly upsets the balance.
         limit = math.ceil(limit / VECTOR) * VECTOR
     limit = max(min(limit, _MOST_CLASSES, int(_links_that_fit(job) / features)), 1)
     fixed = sorted({0, classes, *(targets.start for targets in job.survey.part_ranges)})
