@@ -159,9 +159,10 @@ def test_a_killed_job_holds_no_lock_and_its_work_is_used(
     bucket.assert_holds_only(model)
 
 
-def test_the_lock_of_a_silent_machine_lapses(config, bucket, reference, monkeypatch):
+@pytest.mark.parametrize("lease", [b'{"machine": "other", "process": 1}', b'{"machine": "ot'])
+def test_the_lock_of_a_silent_machine_lapses(lease, config, bucket, reference, monkeypatch):
     monkeypatch.setattr(locks, "_PATIENCE_SECONDS", 0.1)
-    Location.of(bucket.url("run/.snowglm/lock-1")).write(b'{"machine": "other", "process": 1}')
+    Location.of(bucket.url("run/.snowglm/lock-1")).write(lease)
     model = snowglm.train(config)
     assert_same(model, reference)
     bucket.assert_holds_only(model)

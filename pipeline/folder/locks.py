@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import json
 import os
 import socket
 import threading
@@ -89,14 +90,17 @@ def _is_alive(lease: Location) -> bool:
     import psutil
 
     try:
-        owner = lease.read_json()
-        is_near = owner["machine"] == _machine()
+        # As bytes: a read that a heartbeat overtakes may be cut short, and is then no JSON.
+        seen, owner = lease.read().to_pybytes(), {}
+        with contextlib.suppress(ValueError):
+            owner = json.loads(seen)
+        is_near = owner.get("machine") == _machine()
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while time.monotonic() < deadline:  # Even if there is a process: its id may be reused.
             if is_near and psutil.Process(owner["process"]).status() == psutil.STATUS_ZOMBIE:
                 return False
             time.sleep(_HEARTBEAT_SECONDS / 4)
-            if lease.read_json() != owner:
+            if lease.read().to_pybytes() != seen:
                 return True
     except (FileNotFoundError, psutil.NoSuchProcess):
         pass
