@@ -45,8 +45,7 @@ class Sweep:
 
     @property
     def leaderboard(self) -> pa.Table:
-        entries = {entry["path"]: entry for entry in self.manifest["files"]}
-        return Files(self.location, entries).read_table(LEADERBOARD)
+        return Files.of(self.location, self.manifest["files"]).read_table(LEADERBOARD)
 
     @property
     def best(self) -> Run:
@@ -133,7 +132,7 @@ class _Search:
 
         best = self._write_run(self._groups[data_key(first)] if per_target else [first], BEST)
         entries = [*best, *(entry for _, verdict in ranked for entry in verdict.files)]
-        files = Files(self.space.staging, {entry["path"]: entry for entry in entries})
+        files = Files.of(self.space.staging, entries)
         files.write_table(LEADERBOARD, _leaderboard(ranked), exact_types=True)
         ranking = {"split": self.split, "metric": self._metric, "per_target": per_target}
         manifest = new_manifest(

@@ -1,7 +1,7 @@
 """The files of a run, each with a checksum that is made while it is written."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
@@ -36,6 +36,10 @@ class Files:
 
     place: Location | Mapping[str, bytes]
     entries: dict[str, Entry] = field(default_factory=dict)
+
+    @staticmethod
+    def of(place: Location, entries: Iterable[Entry]) -> "Files":
+        return Files(place, {entry["path"]: entry for entry in entries})
 
     @contextlib.contextmanager
     def create(self, path: str) -> Iterator[Any]:

@@ -61,10 +61,9 @@ def stage_run(job: Job, command: str, identity: str, **more: Any) -> Files:
     """Add the metrics and the manifest to a trained model's files. Return all those."""
     survey, scaling = job.survey, scaling_of(job)
     scaling = scaling._replace(factors=scaling.factors + (scaling.factors == 0))  # auto.unscaled
-    entries = {entry["path"]: entry for outcome in job.outcomes for entry in outcome.files}
+    entries = [entry for outcome in job.outcomes for entry in outcome.files]
     shared = job.tuning and job.tuning.shared
-    entries |= {entry["path"]: entry for entry in (shared.files if shared else [])}
-    files = Files(model_folder(job), entries)
+    files = Files.of(model_folder(job), entries + (shared.files if shared else []))
     metrics = {split: overall_metrics(job, split) for split in job.shards}
     files.write(METRICS, json_bytes(metrics))
     files.write_table(TARGET_METRICS, target_metrics(job))

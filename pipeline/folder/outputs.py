@@ -47,7 +47,7 @@ def earlier_run(
     if owner != command:
         raise SnowglmError(f"the output {output} belongs to `snowglm {owner}`: choose another")
     if manifest and not overwrite:
-        intact = Files(output, {entry["path"]: entry for entry in manifest["files"]}).are_in_place()
+        intact = Files.of(output, manifest["files"]).are_in_place()
         if manifest["fingerprint"] == fingerprint and intact:
             logging.getLogger("snowglm").info("%s is up to date", output)
             return manifest, True

@@ -48,7 +48,7 @@ class Run:
             raise SnowglmError(f"{location} {state}: there is no {MANIFEST}")
         if "model" not in manifest:
             return Run.at(location / BEST)
-        return Run(manifest, Files(location, {entry["path"]: entry for entry in manifest["files"]}))
+        return Run(manifest, Files.of(location, manifest["files"]))
 
     def in_memory(self) -> "Run":
         contents = {path: self.files.read(path).to_pybytes() for path in self.files.entries}

@@ -41,7 +41,7 @@ class Outcome:
         for name, values in arrays.items():
             split, _, key = name.partition("/")
             outcome.cards.setdefault(split, {})[key] = values.copy()
-        files = Files(model_folder(job), {entry["path"]: entry for entry in outcome.files})
+        files = Files.of(model_folder(job), outcome.files)
         return outcome if files.are_in_place() else None
 
 
