@@ -1,5 +1,6 @@
 """One small job, on whatever holds its rows, and what plain Python makes of the same rows."""
 
+import datetime
 from collections import defaultdict
 
 import numpy as np
@@ -11,6 +12,8 @@ import snowglm
 
 RATE = 0.05
 ROLES = {"target": "store", "label": "y", "numeric": ["x"], "categorical": ["colour"]}
+SPARSE = {"numeric": [], "categorical": [], "sparse": [{"keys": "k", "values": "v"}]}
+MIDNIGHT = datetime.datetime(2024, 1, 31)
 
 
 def sample(count=40, **replaced):
@@ -23,6 +26,18 @@ def sample(count=40, **replaced):
         "colour": random.choice(["red", "green", "blue"], count),
     }
     return pa.table(columns | replaced)
+
+
+ROWS = sample()
+
+
+def cast(table, name, kind):
+    column = table[name]
+    if pa.types.is_dictionary(kind):
+        column = column.cast(kind.value_type).dictionary_encode()
+    elif pa.types.is_decimal(kind):
+        column = column.cast(pa.string())
+    return table.set_column(table.column_names.index(name), name, column.cast(kind))
 
 
 def edited(table, name, row, value):

@@ -1,0 +1,7 @@
+import pytest
+from scheduling import Nightly
+
+
+@pytest.fixture
+def nightly(tmp_path):
+    return Nightly(tmp_path)
