@@ -97,7 +97,7 @@ class Bench:
         return timing
 
     def _last_compiled(self) -> float:
-        return max((path.stat().st_mtime for path in self.root.glob("kernels/*/*.nbc")), default=0)
+        return max((path.stat().st_mtime for path in self.root.glob("kernels/*/*")), default=0)
 
     def _kept(self, job: Job) -> Path:
         return self.root / ("peer-caches" if job.lasting else SCRATCH) / job.key

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .compiling import inlined
-from .machine import prefetch
+from .compiling.machine import prefetch
 
 # Feature codes. Numeric column j follows at NUMERIC + j, then one code for each of those columns
 # being missing, then the categories and sparse keys.

@@ -32,8 +32,8 @@ from .arrays import (
     prefetch_ahead,
 )
 from .compiling import inlined, kernel
+from .compiling.machine import add_scaled
 from .families import Family
-from .machine import add_scaled
 from .rules import Rule
 
 

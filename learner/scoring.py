@@ -8,8 +8,8 @@ import numpy as np
 
 from .arrays import INTERCEPT, NUMERIC, PRIOR, UNLINKED, Examples, keyed_codes_start, prefetch_ahead
 from .compiling import inlined, kernel
+from .compiling.machine import add_scaled
 from .families import MEAN, Family
-from .machine import add_scaled
 
 
 class Weights(NamedTuple):

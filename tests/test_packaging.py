@@ -91,7 +91,9 @@ def test_the_main_job_runs_and_compiles_just_once(installed, python, tmp_path):
     before = files_in(site)
     job = write_config(tmp_path / "job.toml", data=FLIGHTS, learner=GD, run={"output": "run"})
     assert "Compiling" in python(site / "bin/snowglm", "train", job).stderr
-    assert "Compiling" not in python("-m", "snowglm", "train", job, "--set=run.output=b").stderr
+    again = python("-X", "importtime", "-m", "snowglm", "train", job, "--set=run.output=b").stderr
+    assert "Compiling" not in again
+    assert "numba" not in again
     here = snowglm.train({"data": FLIGHTS, "learner": GD})
     assert snowglm.load(tmp_path / "run").weights == here.weights
     assert files_in(site) == before

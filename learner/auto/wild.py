@@ -4,7 +4,7 @@ import numpy as np
 
 from ..arrays import NUMERIC, Examples, prefetch_ahead
 from ..compiling import kernel
-from ..machine import prefetch
+from ..compiling.machine import prefetch
 
 GAP = 30
 """A value is wild if it lies this many times as far from the median as all ordinary ones."""

@@ -8,8 +8,8 @@ import numpy as np
 
 from ..arrays import SEEN, WEIGHT, Lesson, Model, is_linked
 from ..compiling import inlined
+from ..compiling.machine import add_scaled
 from ..families import SLOPE
-from ..machine import add_scaled
 from .rule import MISTAKE_DRIVEN, ON_LINE, Rule, mistake, pace, register
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..arrays import PRIOR, RULE_TALLY, WEIGHT, Lesson, Model, is_positive
 from ..compiling import inlined
-from ..machine import add_scaled
+from ..compiling.machine import add_scaled
 from .rule import Rule, register
 
 if TYPE_CHECKING:

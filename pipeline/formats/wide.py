@@ -3,63 +3,46 @@
 These read up to ``WIDTH`` bytes from a position, so the text must have that much memory after it.
 """
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
-from snowglm.learner.compiling import inlined, kernel
+from snowglm.learner.compiling import inlined, instruction, kernel
+from snowglm.learner.compiling.machine import address, broadcast
 
 from .blocks import WIDTH
 
-_BYTE, _INT, _LONG = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_BYTE, _LONG = ir.IntType(8), ir.IntType(64)
 _BYTES = ir.VectorType(_BYTE, WIDTH)
 _EACH_BYTE = 0x0101010101010101
 _ZERO = ord("0")
 _ZEROS = _ZERO * _EACH_BYTE
 
 
-def _load(type: Any, context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    text = context.make_array(signature.args[0])(context, builder, arguments[0])
-    address = builder.bitcast(builder.gep(text.data, [arguments[1]]), type.as_pointer())
-    return builder.load(address, align=1)
-
-
-@intrinsic
-def _eight_bytes(_typing: Any, text: Any, position: Any) -> Any:
+@instruction
+def _eight_bytes(builder: Any, text: Any, position: Any) -> Any:
     """The first of them is the lowest."""
-    return types.int64(text, types.intp), partial(_load, _LONG)
+    return builder.load(address(builder, text, position, _LONG), align=1)
 
 
-@intrinsic
-def matches(_typing: Any, text: Any, position: Any, byte: Any) -> Any:
+@instruction
+def matches(builder: Any, text: Any, position: Any, byte: Any) -> Any:
     """A mask whose bit ``i`` tells if ``text[position + i]`` is ``byte``."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = builder.insert_element(_BYTES(None), arguments[2], _INT(0))
-        wanted = builder.shuffle_vector(first, first, ir.VectorType(_INT, WIDTH)(None))
-        found = _load(_BYTES, context, builder, signature, arguments)
-        return builder.bitcast(builder.icmp_unsigned("==", found, wanted), _LONG)
-
-    return types.int64(text, types.intp, types.uint8), emit
+    found = builder.load(address(builder, text, position, _BYTES), align=1)
+    wanted = broadcast(builder, builder.trunc(byte, _BYTE), WIDTH)
+    return builder.bitcast(builder.icmp_unsigned("==", found, wanted), _LONG)
 
 
-@intrinsic
-def lowest_bit(_typing: Any, mask: Any) -> Any:
+@instruction
+def lowest_bit(builder: Any, mask: Any) -> Any:
     """The index of the lowest bit that is set, or 64 if none is."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], ir.IntType(1)(0))
-
-    return types.int64(types.int64), emit
+    return builder.cttz(mask, ir.IntType(1)(0))
 
 
-@intrinsic
-def _bit_count(_typing: Any, mask: Any) -> Any:
-    return types.int64(types.int64), lambda _, builder, __, arguments: builder.ctpop(*arguments)
+@instruction
+def _bit_count(builder: Any, mask: Any) -> Any:
+    return builder.ctpop(mask)
 
 
 @inlined

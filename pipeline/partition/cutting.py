@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from ...learner.machine import VECTOR
+from ...learner.compiling.machine import VECTOR
 from ..job import Job
 from ..recipes import cells_per_link
 from ..resources import worker_count

@@ -1,0 +1,82 @@
+"""The one module that imports Numba."""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from numba import types
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin, register_jitable
+
+from .calling import Code, plain
+
+# No fastmath, which would break NaN checks and determinism. No reference counts either, so
+# that handing arrays to a helper is free, and no wrappers, for kernels are called directly.
+_OPTIONS = {
+    "_nrt": False,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "no_cpython_wrapper": True,
+}
+_LETTERS = {types.boolean: "?", types.int64: "q", types.float64: "d"}
+_ARRAY_WORDS = 5
+"""Before its shape and strides."""
+
+
+def introduce(helpers: list[Callable[..., Any]], instructions: list[Callable[..., Any]]) -> None:
+    """Make these known to Numba, and take them off their lists."""
+    while helpers:
+        register_jitable(forceinline=True, **_OPTIONS)(helpers.pop())
+    while instructions:
+        _introduce_instruction(instructions.pop())
+
+
+def translate(function: Callable[..., Any], arguments: tuple) -> Code:
+    signature = tuple(numba.typeof(_with_plain_numbers(argument)) for argument in arguments)
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    dispatcher.compile(signature)
+    compiled = dispatcher.overloads[signature]
+    module, c_library = compiled.library._final_module, ctypes.CDLL(None)
+    needed = [f.name for f in module.functions if f.is_declaration and "llvm." not in f.name]
+    return Code(
+        symbol=compiled.fndesc.mangled_name,
+        takes="".join(map(_spelt, signature)),
+        returns=_spelt(compiled.signature.return_type),
+        stands_alone=all(hasattr(c_library, name) for name in needed),
+        object_file=compiled.library._get_compiled_object(),
+    )
+
+
+def _with_plain_numbers(value: Any) -> Any:
+    if not isinstance(value, tuple):
+        return plain(value)
+    return getattr(value, "_make", tuple)(map(_with_plain_numbers, value))
+
+
+def _spelt(kind: Any) -> str:
+    if isinstance(kind, types.Array):
+        return "q" * (_ARRAY_WORDS + 2 * kind.ndim)
+    if isinstance(kind, types.BaseTuple):
+        return "".join(map(_spelt, kind))
+    return "" if kind == types.none else _LETTERS[types.unliteral(kind)]
+
+
+def _introduce_instruction(emit: Callable[..., Any]) -> None:
+    def operand(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+        if isinstance(kind, types.Array):
+            return context.make_array(kind)(context, builder, value).data
+        wide = types.float64 if isinstance(kind, types.Float) else types.int64
+        return None if kind == types.none else context.cast(builder, value, kind, wide)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(signature.args, values, strict=True)
+        result = emit(builder, *(operand(context, builder, *pair) for pair in pairs))
+        return context.get_constant(types.int64, 0) if result is None else result
+
+    @infer_global(emit)
+    class Typing(AbstractTemplate):
+        def generic(self, kinds: tuple, _keywords: dict) -> Any:
+            return types.int64(*kinds)
+
+    lower_builtin(emit, types.VarArg(types.Any))(lower)

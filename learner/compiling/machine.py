@@ -1,0 +1,60 @@
+"""The instructions that Numba doesn't emit by itself: prefetches and short vectors."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from . import inlined, instruction
+
+VECTOR = 8
+_DOUBLES = ir.VectorType(ir.DoubleType(), VECTOR)
+_INT = ir.IntType(32)
+
+
+def broadcast(builder: Any, value: Any, count: int) -> Any:
+    """A vector of ``count`` times the value."""
+    first = builder.insert_element(ir.VectorType(value.type, count)(None), value, _INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT, count)(None))
+
+
+def address(builder: Any, array: Any, index: Any, kind: ir.Type) -> Any:
+    """Where ``array[index]`` is, as the place of a value of another type."""
+    return builder.bitcast(builder.gep(array, [index]), kind.as_pointer())
+
+
+@instruction
+def prefetch(builder: Any, array: Any, index: Any) -> None:
+    """Start loading ``array[index]`` into the cache. Any index is harmless."""
+    place = address(builder, array, index, ir.IntType(8))
+    shape = ir.FunctionType(ir.VoidType(), [place.type, _INT, _INT, _INT])
+    function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=shape)
+    builder.call(function, [place, _INT(0), _INT(3), _INT(1)])
+
+
+@instruction
+def _add_vector(builder: Any, total: Any, values: Any, gates: Any, at: Any, factor: Any) -> None:
+    def load(array: Any) -> Any:
+        return builder.load(address(builder, array, at, _DOUBLES), align=8)
+
+    old = load(total)
+    new = builder.fadd(old, builder.fmul(load(values), broadcast(builder, factor, VECTOR)))
+    if gates is not None:
+        new = builder.select(builder.fcmp_ordered(">", load(gates), _DOUBLES(None)), new, old)
+    builder.store(new, address(builder, total, at, _DOUBLES), align=8)
+
+
+@inlined
+def add_scaled(
+    total: np.ndarray, values: np.ndarray, factor: float, lanes: int, gates: np.ndarray | None
+) -> None:
+    """``total += values * factor`` in the lanes whose gate is positive, or in all without gates.
+
+    The product and the sum are rounded apart, so a lane's bits don't depend on its position.
+    """
+    whole = lanes - lanes % VECTOR
+    for at in range(0, whole, VECTOR):
+        _add_vector(total, values, gates, at, factor)
+    for lane in range(whole, lanes):
+        if gates is None or gates[lane] > 0:
+            total[lane] += values[lane] * factor
