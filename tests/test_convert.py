@@ -77,6 +77,15 @@ def test_text_files_share_one_schema(tmp_path):
     assert pq.read_table(tmp_path / "out").equals(pa.table(expected))
 
 
+def test_types_that_widen_after_shards_were_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(converting, "SHARD_BYTES", 1)
+    codes = ["7", "8", "9", "10", "11", "12", "007"]
+    for number, code in enumerate(codes):
+        write(tmp_path / f"in/{number}.csv", f"code\n{code}\n")
+    assert convert(tmp_path / "in", tmp_path / "out")["rows"] == 7
+    assert pq.read_table(tmp_path / "out").to_pydict() == {"code": codes}
+
+
 def test_a_finished_folder_is_replaced_only_when_asked(tmp_path):
     first, second = write(tmp_path / "a=1/1.csv", "x\n1\n"), write(tmp_path / "2.csv", "x\n2\n")
     out = tmp_path / "out"

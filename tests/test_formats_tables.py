@@ -13,7 +13,8 @@ import pyarrow as pa
 import pytest
 
 from snowglm.pipeline.errors import SnowglmError
-from snowglm.pipeline.formats import LINE, Request, blocks, format_of, read_text, read_uniform
+from snowglm.pipeline.formats import LINE, Request, blocks, format_of, read_text
+from snowglm.pipeline.formats.one_schema import read_uniform
 
 CLEAN = 'store,price,units,note\n007,1234.5,3,Café\nNA,2.25,10,"a, b"\nx y,-0.75,,hello\n'
 ROWS = [

@@ -1,12 +1,14 @@
 """The convert command: any inputs as a folder of Parquet shards that trains to the same model."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..ahead import in_order
 from ..errors import SnowglmError
 from ..folder.outputs import refuse_overlap
 from ..folder.workspace import (
@@ -18,7 +20,8 @@ from ..folder.workspace import (
     refuse_other_files,
     workspace,
 )
-from ..formats import FORMATS, Request, read_uniform
+from ..formats import FORMATS, Request
+from ..formats.one_schema import Streams, TypesVary, read_if_uniform, read_uniform
 from ..inputs.pieces import shard_format
 from ..inputs.shards import Shard, as_list, find_shards, in_file_order
 from ..inputs.whole_rows import stored_batches, text_file
@@ -29,6 +32,8 @@ RECORD = "_converted.json"
 UNFINISHED = "unfinished-run-convert-again"
 """Stands among the shards while they are swapped. It is no Parquet, so nothing trains on them."""
 SHARD_BYTES, _ROWS_IN_A_GROUP = 64 << 20, 1 << 17
+_WRITERS = 2
+"""Writing takes about twice as long as reading, and each writer holds a shard in memory."""
 
 
 def convert(
@@ -49,8 +54,11 @@ def convert(
                 raise SnowglmError(f"{output} holds another conversion: --overwrite replaces it")
             logging.getLogger("snowglm").info("%s is up to date", output)
             return earlier
-        space.staging.delete()
-        paths, rows = _stage(_batches(shards, format, Request(target_ids=target_ids)), space)
+        batches = partial(_batches, shards, format, Request(target_ids=target_ids))
+        try:
+            paths, rows = _stage(batches(read_if_uniform), space)
+        except TypesVary:
+            paths, rows = _stage(batches(read_uniform), space)
         sizes = {paths[name]: size for name, size in _sizes(space.staging).items()}
         record = {"fingerprint": identity, "rows": rows, "files": sizes}
         _publish(space, paths, record)
@@ -78,13 +86,13 @@ def _sizes(folder: Location) -> dict[str, int]:
 
 
 def _batches(
-    shards: list[Shard], format: str | None, request: Request
+    shards: list[Shard], format: str | None, request: Request, read: Callable[..., Streams]
 ) -> Iterator[tuple[Shard, pa.RecordBatch]]:
     kinds = {shard.name: shard_format(shard.name, format) for shard in shards}
-    texts: dict[str, Iterator[pa.RecordBatch]] = {}
+    texts: Streams = {}
     for kind in sorted(FORMATS.keys() & kinds.values()):
         files = [text_file(shard) for shard in shards if kinds[shard.name] == kind]
-        texts |= read_uniform(kind, files, request)
+        texts |= read(kind, files, request)
     for shard in shards:
         for batch in texts.get(shard.name) or stored_batches(shard, kinds[shard.name]):
             yield shard, batch
@@ -94,21 +102,31 @@ def _stage(
     batches: Iterator[tuple[Shard, pa.RecordBatch]], space: Workspace
 ) -> tuple[dict[str, str], int]:
     """Write the shards. Return the path in the output of each, and the number of rows."""
-    paths, rows = {}, 0
-    for number, (folders, table) in enumerate(_tables(batches)):
-        name = f"part-{number:05}.parquet"
-        try:
-            with (space.staging / name).create() as file:
-                pq.write_table(table, file, _ROWS_IN_A_GROUP, write_page_checksum=True)
-        except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
-            raise SnowglmError(f"the inputs can't be written as Parquet: {error}") from None
-        paths[name], rows = folders + name, rows + len(table)
+    space.staging.delete()
+    paths = {}
+
+    def writes() -> Iterator[Callable[[], int]]:
+        for number, (folders, table) in enumerate(_tables(batches)):
+            name = f"part-{number:05}.parquet"
+            paths[name] = folders + name
+            yield partial(_write_shard, table, space.staging / name)
+
+    rows = sum(in_order(writes(), threads=_WRITERS))
     if not rows:
         raise SnowglmError("the inputs hold no rows")
     planned = [Shard(space.output, path) for path in paths.values()]
     if in_file_order(planned) != planned:  # The folders alone would sort them otherwise.
         paths = {name: f"{at:05}/{path}" for at, (name, path) in enumerate(paths.items())}
     return paths, rows
+
+
+def _write_shard(table: pa.Table, shard: Location) -> int:
+    try:
+        with shard.create() as file:
+            pq.write_table(table, file, _ROWS_IN_A_GROUP, write_page_checksum=True)
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
+        raise SnowglmError(f"the inputs can't be written as Parquet: {error}") from None
+    return len(table)
 
 
 def _tables(batches: Iterator[tuple[Shard, pa.RecordBatch]]) -> Iterator[tuple[str, pa.Table]]:

@@ -1,17 +1,16 @@
 """Text files as streams of Arrow batches. A reader is imported when its format is first read."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib import import_module
 
 import pyarrow as pa
 
-from ..errors import SnowglmError
 from .blocks import Opener, TextFile
-from .inference import Inference, wider_type
+from .inference import Inference
 from .request import LINE, Request
 
-__all__ = ["FORMATS", "LINE", "Request", "format_of", "read_text", "read_uniform"]
+__all__ = ["FORMATS", "LINE", "Request", "format_of", "read_text"]
 
 
 @dataclass(frozen=True)
@@ -30,8 +29,8 @@ class Format:
 
 
 FORMATS = {
-    "csv": Format((".csv",), "delimited"),
-    "tsv": Format((".tsv", ".tab"), "delimited"),
+    "csv": Format((".csv",), "csv_reader"),
+    "tsv": Format((".tsv", ".tab"), "csv_reader"),
     "jsonl": Format((".jsonl", ".ndjson"), "json_lines"),
     "snow": Format((".snow",), "snow"),
     "libsvm": Format((".libsvm", ".svm", ".svmlight"), "libsvm", label_list="labels"),
@@ -53,40 +52,3 @@ def read_text(
     No batch is empty. A later batch may have wider types, or columns that earlier ones lacked.
     """
     return FORMATS[format].read(TextFile(name, open_raw), request, Inference())
-
-
-def read_uniform(
-    format: str, files: list[tuple[str, Opener]], request: Request
-) -> dict[str, Iterator[pa.RecordBatch]]:
-    """For each file, a stream of all its columns, under one schema that a first pass finds."""
-    texts, inference = [TextFile(*file) for file in files], Inference()
-    schema = _common_schema(FORMATS[format], texts, replace(request, columns=None), inference)
-    request = replace(request, columns=tuple(schema.names))
-
-    def read(file: TextFile) -> Iterator[pa.RecordBatch]:
-        for batch in FORMATS[format].read(file, request, inference):
-            present = dict(zip(batch.schema.names, batch.columns, strict=True))
-            absent = pa.nulls(batch.num_rows)
-            try:
-                columns = [present.get(field.name, absent).cast(field.type) for field in schema]
-            except pa.ArrowException as error:
-                raise SnowglmError(f"{file.name} does not fit the other files: {error}") from None
-            yield pa.RecordBatch.from_arrays(columns, schema=schema)
-
-    return {file.name: read(file) for file in texts}
-
-
-def _common_schema(
-    format: Format, files: list[TextFile], request: Request, inference: Inference
-) -> pa.Schema:
-    types: dict[str, pa.DataType] = {}
-    for file in files:
-        for batch in format.read(file, request, inference):
-            for field in batch.drop_columns(LINE).schema:
-                so_far = types.setdefault(field.name, pa.null())
-                if field.name not in inference.only_missing:
-                    types[field.name] = wider_type(so_far, field, file.name)
-    types |= dict.fromkeys(inference.only_missing, pa.string())
-    if format.label_list in types:
-        types.pop("label", None)
-    return pa.schema(types)

@@ -83,21 +83,19 @@ class TextFile:
         for chunk in self._chunks():
             if b"\n" in chunk:
                 text = bytearray().join((pending, chunk, _PADDING))
-                block = Block(
-                    self.name, memoryview(text)[: text.rfind(b"\n") + 1], line, is_last=False
-                )
+                whole_lines = memoryview(text)[: text.rfind(b"\n") + 1]
+                block = Block(self.name, whole_lines, line, is_last=False)
                 yield block
                 pending, line = text[block.used : -WIDTH], int(block.lines_at(block.used))
             else:
                 pending += chunk
             if len(pending) > MAX_ROW_BYTES:
                 cause = f"the row is longer than {MAX_ROW_BYTES >> 20} MiB, which is the limit"
-                hint = ". Is a quote left open?" * (b"\n" in pending)
+                hint = ". Is a quote left open?" if b"\n" in pending else ""
                 raise error_at(self.name, line, cause + hint)
         if pending:
-            yield Block(
-                self.name, memoryview(pending + b"\n" + _PADDING)[:-WIDTH], line, is_last=True
-            )
+            rest = memoryview(pending + b"\n" + _PADDING)[:-WIDTH]
+            yield Block(self.name, rest, line, is_last=True)
 
     def _chunks(self) -> Iterator[bytes]:
         """Yield the unpacked bytes, with no byte-order mark and one kind of line end."""

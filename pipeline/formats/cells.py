@@ -67,9 +67,10 @@ def converted(convert: Conversion, cells: pa.Array, complaint: str) -> pa.Array:
     good, bad = 0, len(cells)
     while bad - good > 1:
         middle = (good + bad) // 2
-        good, bad = (
-            (good, middle) if attempt(convert, cells[good:middle]) is None else (middle, bad)
-        )
+        if attempt(convert, cells[good:middle]) is None:
+            bad = middle
+        else:
+            good = middle
     raise BadCell(good, f"{quoted(str(cells[good]))} {complaint}")
 
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from snowglm.learner.compiling import inlined, kernel
-
+from ...learner.compiling import inlined, kernel
 from ..blocks.names import arrow, view
 from . import cells
 from .blocks import NEWLINE, WIDTH, Block, quoted
@@ -20,6 +19,7 @@ MISSING, WHOLE, SHORT, LONG, TEXT = range(5)
 _EXACT_DIGITS = 15
 """So many digits are exact in float64, and so is their quotient by a power of ten, once rounded."""
 _N, _A, _E, _LOWER_CASE = b"NAe "
+_NO_BYTE = -1
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,8 @@ def split_fields(block: Block, rows: np.ndarray, layout: Layout, numeric: list[i
     count = min(len(rows), len(block.bytes) // width + 1)  # Were there more, one would be short.
     starts, values = np.empty((count, width + 1), np.int32), np.empty((width, count))
     starts[:, 0] = np.append(-1, block.line_ends)[rows[:count]] + 1
-    marks = ord(layout.separator), ord(layout.decimal_mark) if layout.decimal_mark else -1
-    row, found = _split(block.bytes, *marks, forms, starts, values)
+    mark = ord(layout.decimal_mark) if layout.decimal_mark else _NO_BYTE
+    row, found = _split(block.bytes, ord(layout.separator), mark, forms, starts, values)
     if found != width:
         cause = f"the header on line {layout.header_line} has {width} fields, but this row has"
         raise block.error(starts[row, 0], f"{cause} {found} ({quoted(block.line(rows[row]))})")

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from snowglm.learner.compiling import inlined, kernel
-
+from ...learner.compiling import inlined, kernel
 from .blocks import NEWLINE, Block
 from .tape import Malformed, at, is_space
 from .wide import positions_of

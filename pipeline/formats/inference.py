@@ -61,7 +61,8 @@ class Inference:
     def numbers(self, column: str, numbers: pa.Array, are_whole: bool) -> pa.Array | None:
         """The same for numbers that are parsed already. None if the column has other values."""
         candidates = self.candidates.get(column)
-        fitting = [t for t in NUMBERS[not are_whole :] if candidates is None or t in candidates]
+        wide_enough = NUMBERS if are_whole else [pa.float64()]
+        fitting = [type for type in wide_enough if candidates is None or type in candidates]
         if not fitting:
             return None
         self.candidates[column] = fitting

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from snowglm.learner.compiling import inlined, kernel
-
+from ...learner.compiling import inlined, kernel
 from . import cells
 from .blocks import NEWLINE, Block, TextFile, error_at
 from .inference import Inference

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from snowglm.learner.compiling import inlined, kernel
-
+from ...learner.compiling import inlined, kernel
 from ..errors import SnowglmError
 from .blocks import NEWLINE, Block, TextFile
 from .cells import BadCell
@@ -40,7 +39,13 @@ def read(file: TextFile, request: Request, inference: Inference) -> Iterator[pa.
             "features. Set data.target_ids = [first, last]"
         )
     request.check_columns(file.name, ["targets", "labels", "features", "values"])
-    for tracks in parsed(file.blocks(), _scan, TRACK_COUNT, lambda _: target_ids, _may_end_in_row):
+    for tracks in parsed(
+        file.blocks(),
+        _scan,
+        TRACK_COUNT,
+        options=lambda _: target_ids,
+        may_end_in_row=_may_end_in_row,
+    ):
         block = tracks.block
         if block.is_last and block.used < len(block.bytes):
             raise block.error(

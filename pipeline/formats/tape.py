@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from snowglm.learner.compiling import inlined
-
+from ...learner.compiling import inlined
 from .blocks import LIST_TOO_LONG, NEWLINE
 
 SPACE, TAB, COMMA, COLON, POINT, PLUS, MINUS, ZERO, NINE = b" \t,:.+-09"

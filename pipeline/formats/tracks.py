@@ -8,26 +8,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..ahead import in_order
 from . import cells
-from .blocks import (
-    BLOCK_BYTES,
-    LIST_TOO_LONG,
-    MAX_LIST_LENGTH,
-    Block,
-    quoted,
-)
+from .blocks import BLOCK_BYTES, LIST_TOO_LONG, MAX_LIST_LENGTH, Block, quoted
 from .request import LINE, Request
-from .tape import (
-    HARD_POSITION,
-    HARD_SLOT,
-    HARD_TEXT,
-    ROW_START,
-    Malformed,
-    OutOfRoom,
-    Tape,
-)
+from .tape import HARD_POSITION, HARD_SLOT, HARD_TEXT, ROW_START, Malformed, OutOfRoom, Tape
 
 # A block holds one row of any length, and then at most BLOCK_BYTES.
 _MAX_ENTRIES = 2 * MAX_LIST_LENGTH + BLOCK_BYTES
@@ -143,9 +130,7 @@ class Tracks:
     def scalars(self, track: int, entries: np.ndarray | pa.Array) -> pa.Array:
         """Return each row's one entry on a track, or null where it has none."""
         last = pa.array(self._row_ends[:, track] - 1, mask=self.counts(track) == 0)
-        return (
-            pa.array(entries).take(last) if isinstance(entries, np.ndarray) else entries.take(last)
-        )
+        return pc.take(entries, last)
 
     def refuse_any(self, faulty_rows: np.ndarray, cause: str) -> None:
         with cells.located(self.block.file, self.lines):

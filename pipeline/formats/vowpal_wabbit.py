@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from snowglm.learner.compiling import inlined, kernel
-
+from ...learner.compiling import inlined, kernel
 from . import cells
 from .blocks import NEWLINE, TextFile
 from .inference import Inference

@@ -101,10 +101,10 @@ class _Table:
         block, columns = fields.block, {}
         lines = block.first_line + rows
         for name, position in self._positions.items():
-            with cells.located(block.file, lines, name):
-                column = (
-                    split[name] if name in self._names else self._typed(name, split[name], fields)
-                )
+            column = split[name]
+            if name not in self._names:
+                with cells.located(block.file, lines, name):
+                    column = self._typed(name, column, fields)
             is_void = not self.layout.header[position] and column.null_count == len(column)
             if not is_void or self._request.asks_for(name):
                 columns[name] = column
