@@ -13,8 +13,8 @@ from .blocks import LIST_TOO_LONG, NEWLINE
 
 SPACE, TAB, COMMA, COLON, POINT, PLUS, MINUS, ZERO, NINE = b" \t,:.+-09"
 
-# The tracks of every tape. The last three hold the numbers that are left to Arrow.
-ROW_START, HARD_TEXT, HARD_SLOT, HARD_POSITION, FIRST_FREE_TRACK = range(5)
+# The tracks of every tape. The last four hold the numbers that are left to Arrow.
+ROW_START, HARD_TEXT, HARD_TRACK, HARD_ENTRY, HARD_POSITION, FIRST_FREE_TRACK = range(6)
 
 _DIVISORS = np.array([[float(10**power), -float(10**power)] for power in range(23)])
 
@@ -180,7 +180,8 @@ def read_number(tape: Tape, track: int, text: np.ndarray, start: int, stop: int)
         return end
     end = word_end(text, end, stop, stop)
     put_word(tape, HARD_TEXT, text, start, end)
-    put_integer(tape, HARD_SLOT, track * tape.numbers.shape[1] + tape.entry_counts[track])
+    put_integer(tape, HARD_TRACK, track)
+    put_integer(tape, HARD_ENTRY, tape.entry_counts[track])
     put_integer(tape, HARD_POSITION, start)
     put_number(tape, track, 0.0)
     return end

@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -14,7 +15,16 @@ from ..ahead import in_order
 from . import cells
 from .blocks import BLOCK_BYTES, LIST_TOO_LONG, MAX_LIST_LENGTH, Block, quoted
 from .request import LINE, Request
-from .tape import HARD_POSITION, HARD_SLOT, HARD_TEXT, ROW_START, Malformed, OutOfRoom, Tape
+from .tape import (
+    HARD_ENTRY,
+    HARD_POSITION,
+    HARD_TEXT,
+    HARD_TRACK,
+    ROW_START,
+    Malformed,
+    OutOfRoom,
+    Tape,
+)
 
 # A block holds one row of any length, and then at most BLOCK_BYTES.
 _MAX_ENTRIES = 2 * MAX_LIST_LENGTH + BLOCK_BYTES
@@ -28,44 +38,42 @@ def parsed(
     options: Callable[[Block], tuple[Any, ...]] = lambda _: (),
     may_end_in_row: Callable[[Block], bool] = lambda _: False,
 ) -> Iterator["Tracks"]:
-    """Run a kernel ``scan(text, tape, *options) -> bytes used`` over blocks, several at a time.
-
-    A block's rows stay valid until the next are asked for: then its tape is used again.
-    """
-    spare: list[Tape] = []
+    """Run a kernel ``scan(text, tape, *options) -> bytes used`` over blocks, several at a time."""
+    parser = _Parser(scan, track_count)
 
     def tasks() -> Iterator[Callable[[], Tracks]]:
         for block in blocks:
-            tape = spare.pop() if spare else _new_tape(track_count, 0)
-            task = partial(_parse, block, tape, scan, options(block))
+            task = partial(parser.parse, block, options(block))
             if may_end_in_row(block):  # Only the scan can tell where the next block starts.
                 yield partial(lambda done: done, task())
             else:
                 yield task
 
-    for tracks in in_order(tasks()):
-        yield tracks
-        spare.append(tracks.tape)
+    return in_order(tasks())
 
 
-def _parse(
-    block: Block, tape: Tape, scan: Callable[..., int], options: tuple[Any, ...]
-) -> "Tracks":
-    room = len(block.bytes)
-    while room <= _MAX_LETTERS:
-        if room > tape.letters.shape[1]:
-            tape = _new_tape(len(tape.letters), room + room // 8)
-        tape.entry_counts[:] = tape.letter_counts[:] = 0
-        try:
-            block.used = scan(block.bytes, tape, *options)
-            return Tracks(block, tape)
-        except OutOfRoom:
-            room = 2 * tape.letters.shape[1]
-        except Malformed as error:
-            position = int(tape.cursor[0])
-            rest = str(block.text[position : position + 200], "utf-8", "ignore").split("\n")[0]
-            raise block.error(position, f"{error} (at {quoted(rest)})") from None
-    raise block.error(int(tape.cursor[0]), "the names of the features are too long")
+class _Parser(threading.local):
+    """Each thread has a tape of its own, which it keeps from block to block."""
+
+    def __init__(self, scan: Callable[..., int], track_count: int) -> None:
+        self._scan, self._tape = scan, _new_tape(track_count, 0)
+
+    def parse(self, block: Block, options: tuple[Any, ...]) -> "Tracks":
+        room, tape = len(block.bytes), self._tape
+        while room <= _MAX_LETTERS:
+            if room > tape.letters.shape[1]:
+                self._tape = tape = _new_tape(len(tape.letters), room + room // 8)
+            tape.entry_counts[:] = tape.letter_counts[:] = 0
+            try:
+                block.used = self._scan(block.bytes, tape, *options)
+                return Tracks(block, tape)
+            except OutOfRoom:
+                room = 2 * tape.letters.shape[1]
+            except Malformed as error:
+                position = int(tape.cursor[0])
+                rest = str(block.text[position : position + 200], "utf-8", "ignore").split("\n")[0]
+                raise block.error(position, f"{error} (at {quoted(rest)})") from None
+        raise block.error(int(tape.cursor[0]), "the names of the features are too long")
 
 
 def _new_tape(tracks: int, room: int) -> Tape:
@@ -92,29 +100,33 @@ def _untouched(shape: tuple[int, int], dtype: type) -> np.ndarray:
 
 
 class Tracks:
-    """The rows that a parser found in one block. Arrays are copies, since the tape is reused."""
+    """The rows that a parser found in one block, copied off its tape."""
 
     def __init__(self, block: Block, tape: Tape) -> None:
-        self.block, self.tape = block, tape
-        self._row_ends = tape.row_ends[: tape.entry_counts[ROW_START]]
-        self.lines = block.lines_at(self._written(ROW_START))
+        self.block = block
+        self._entries = _written(tape.integers, tape.entry_counts)
+        self._letters = _written(tape.letters, tape.letter_counts)
+        self._row_ends = tape.row_ends[: tape.entry_counts[ROW_START]].copy()
+        self.lines = block.lines_at(self.integers(ROW_START))
         if tape.entry_counts[HARD_TEXT]:
-            with cells.located(block.file, block.lines_at(self._written(HARD_POSITION))):
-                hard = cells.converted(cells.decimals, self.words(HARD_TEXT), "is not a number")
-            tape.numbers.reshape(-1)[self._written(HARD_SLOT)] = hard.to_numpy()
+            self._fill_in_hard_numbers()
 
-    def _written(self, track: int) -> np.ndarray:
-        return self.tape.integers[track, : self.tape.entry_counts[track]]
+    def _fill_in_hard_numbers(self) -> None:
+        with cells.located(self.block.file, self.block.lines_at(self.integers(HARD_POSITION))):
+            values = cells.converted(cells.decimals, self.words(HARD_TEXT), "is not a number")
+        tracks, entries = self.integers(HARD_TRACK), self.integers(HARD_ENTRY)
+        for track in np.flatnonzero(np.bincount(tracks)).tolist():
+            self.numbers(track)[entries[tracks == track]] = values.to_numpy()[tracks == track]
 
     def integers(self, track: int) -> np.ndarray:
-        return self._written(track).copy()
+        return self._entries[track]
 
     def numbers(self, track: int) -> np.ndarray:
         return self.integers(track).view(np.float64)
 
     def words(self, track: int) -> pa.Array:
-        offsets = _offsets(self._written(track))
-        letters = self.tape.letters[track, : offsets[-1]].copy()
+        offsets = _offsets(self.integers(track))
+        letters = self._letters[track]
         return pa.StringArray.from_buffers(len(offsets) - 1, *map(pa.py_buffer, (offsets, letters)))
 
     def counts(self, track: int) -> np.ndarray:
@@ -147,6 +159,10 @@ class Tracks:
                 if name in request.numbers:
                     built[name] = cells.on_entries(cells.cast_to_numbers, built[name])
         return pa.record_batch(built | {LINE: self.lines})
+
+
+def _written(tracks: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
+    return [track[:count].copy() for track, count in zip(tracks, counts, strict=True)]
 
 
 def _offsets(ends: np.ndarray) -> np.ndarray:
