@@ -126,7 +126,7 @@ class Sweep:
 
 def sweep(config: ConfigSource, *, settings: Settings = None, overwrite: bool = False) -> Sweep:
     """Train each setting of the config's ``sweep`` grid, and keep the best in ``run.output``."""
-    from .pipeline.commands.sweep import sweep
+    from .pipeline.sweeping.sweep import sweep
 
     done = sweep(read_config(config, settings), overwrite)
     return Sweep(

@@ -13,7 +13,7 @@ import os
 from typing import Any
 
 from .api import Data, PathLike, Settings
-from .pipeline.commands.remote import (
+from .pipeline.commands.driverless import (
     Command,
     EvaluateCommand,
     PredictCommand,

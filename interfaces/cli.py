@@ -70,7 +70,7 @@ def init(
     overwrite: Overwrite = False,
 ) -> None:
     """Look at the data, and write a commented config that runs."""
-    from .pipeline.insight.first_config import write_first_config
+    from .pipeline.advising.first_config import write_first_config
 
     options = label, target, test or (), format, target_ids, overwrite
     with reporting():
@@ -169,7 +169,7 @@ def report(run: RunPath, output: Output, overwrite: Overwrite = False) -> None:
 @app.command()
 def sweep(config: ConfigPath, overrides: Overrides = None, overwrite: Overwrite = False) -> None:
     """Train each setting of the config's [sweep] grid, rank them, and keep the best."""
-    from .pipeline.insight.overview import leaderboard_rows
+    from .pipeline.sweeping.leaderboard import leaderboard_rows
 
     started = time.monotonic()
     with reporting():

@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import pyarrow as pa
+import xxhash
 from pyarrow import fs
 
 from .errors import SnowglmError
@@ -173,3 +174,7 @@ def without_secrets(url: str) -> str:
 
 def json_bytes(value: Any) -> bytes:
     return json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False).encode() + b"\n"
+
+
+def digest(value: Any) -> str:
+    return xxhash.xxh3_128_hexdigest(json_bytes(value))

@@ -10,22 +10,16 @@ import pyarrow.parquet as pq
 
 from ..ahead import in_order
 from ..errors import SnowglmError
+from ..folder.contents import other_command, read_manifest, refuse_other_files
 from ..folder.outputs import refuse_overlap
-from ..folder.workspace import (
-    WORK,
-    Workspace,
-    delete_empty_folders,
-    digest,
-    read_manifest,
-    refuse_other_files,
-    workspace,
-)
+from ..folder.swap import delete_empty_folders
+from ..folder.workspace import Workspace, workspace
 from ..formats import FORMATS, Request
 from ..formats.one_schema import Streams, TypesVary, read_if_uniform, read_uniform
 from ..inputs.pieces import shard_format
 from ..inputs.shards import Shard, as_list, find_shards, in_file_order
 from ..inputs.whole_rows import stored_batches, text_file
-from ..storage import Location, json_bytes
+from ..storage import WORK, Location, digest, json_bytes
 
 RECORD = "_converted.json"
 """Lists the folder's own files. Readers of Parquet skip names that start like this."""
@@ -68,8 +62,7 @@ def convert(
 def _earlier_record(output: Location) -> dict[str, Any]:
     """Refuse a folder with anything else in it. An unfinished conversion has no fingerprint."""
     if manifest := read_manifest(output):
-        owner = manifest["command"]
-        raise SnowglmError(f"the output {output} belongs to `snowglm {owner}`: choose another")
+        raise other_command(output, manifest["command"])
     record: dict[str, Any] = {"fingerprint": None, "files": {}}
     if (output / RECORD).exists():
         try:

@@ -7,12 +7,14 @@ import numpy as np
 from ...learner.moments import Moments
 from ..config import Config
 from ..errors import SnowglmError
-from ..folder.manifests import model_settings, stage_run
+from ..folder.contents import MANIFEST
+from ..folder.manifests import stage_run
 from ..folder.run import Run
-from ..folder.workspace import MANIFEST, temporary_folder, workspace
+from ..folder.temporary import temporary_folder
+from ..folder.workspace import workspace
 from ..job import Job, Step
 from ..recipes import resolve
-from ..retraining.retrain import MAY_CHANGE
+from ..retraining.resuming import changed_setting
 from ..runners import start_runner
 from ..steps.surveying import SURVEY, Findings
 from .train import LEARN, PREPARE, input_shards, training_job
@@ -25,8 +27,10 @@ def learn(config: Config, start: Run | None = None, classes: int = 0) -> Run:
     on, whether or not this table has it.
     """
     config = resolve(config)
-    if start:
-        _refuse_changed_settings(config, start)
+    if start and (change := changed_setting(config, start, ignoring=["data.weight"])):
+        raise SnowglmError(
+            f"{change}, and what was learned so far doesn't fit that: start afresh with fit"
+        )
     steps = [_survey_with(classes) if classes and step is SURVEY else step for step in PREPARE]
     with (
         temporary_folder(config.run.scratch) as folder,
@@ -38,16 +42,6 @@ def learn(config: Config, start: Run | None = None, classes: int = 0) -> Run:
         manifest = json.loads(files.read(MANIFEST).to_pybytes())
         del files.entries[MANIFEST]
         return Run(manifest, files).in_memory()
-
-
-def _refuse_changed_settings(config: Config, start: Run) -> None:
-    now, before = model_settings(config), model_settings(start.config)
-    for key in sorted((now.keys() | before.keys()) - {*MAY_CHANGE, "data.weight"}):
-        if now.get(key) != before.get(key):
-            raise SnowglmError(
-                f"{key} has changed from {before.get(key)!r} to {now.get(key)!r}, and what was "
-                "learned so far doesn't fit that: start afresh with fit"
-            )
 
 
 def _survey_with(classes: int) -> Step:

@@ -13,7 +13,7 @@ from ..errors import SnowglmError
 from ..folder.outputs import file_output, refuse_overlap
 from ..folder.results import Metrics, overall_metrics, unseen_examples
 from ..folder.run import Run
-from ..folder.workspace import temporary_folder
+from ..folder.temporary import temporary_folder
 from ..inputs.shards import as_list, find_shards
 from ..job import Job
 from ..runners import start_runner

@@ -4,11 +4,13 @@ from typing import Any
 
 from ..config import SPLITS, Config
 from ..errors import SnowglmError
+from ..folder.contents import MANIFEST
 from ..folder.files import Files
 from ..folder.manifests import fingerprint, stage_run
 from ..folder.outputs import earlier_run, output_of, refuse_overlap
 from ..folder.run import Run
-from ..folder.workspace import MANIFEST, Workspace, digest, temporary_folder, workspace
+from ..folder.temporary import temporary_folder
+from ..folder.workspace import Workspace, workspace
 from ..inputs.shards import TABLE, Shard, find_shards, in_file_order
 from ..job import Job
 from ..recipes import resolve
@@ -20,7 +22,7 @@ from ..steps.routing import ROUTE
 from ..steps.sampling import SAMPLE
 from ..steps.surveying import SURVEY
 from ..steps.tuning import TUNE
-from ..storage import Location, json_bytes
+from ..storage import Location, digest, json_bytes
 
 PREPARE = (OPEN, SURVEY, ROUTE)
 LEARN = (SAMPLE, TUNE, FIT, RANK)

@@ -11,7 +11,7 @@ import uuid
 from collections.abc import Callable, Iterator
 
 from ..errors import SnowglmError
-from ..storage import Location, json_bytes
+from ..storage import WORK, Location, json_bytes
 
 LOCK = "lock"
 _HEARTBEAT_SECONDS, _PATIENCE_SECONDS = 2.0, 20.0
@@ -111,3 +111,25 @@ def _machine() -> str:
     """Differs wherever process ids mean something else: hosts, and containers on one host."""
     namespace = "/proc/self/ns/pid"
     return f"{socket.gethostname()} {os.path.exists(namespace) and os.readlink(namespace)}"
+
+
+@contextlib.contextmanager
+def owning(output: Location) -> Iterator[Callable[[], None]]:
+    """Hold a folder's lock. If nothing was written, leave no trace."""
+    if output.info().is_file:
+        raise SnowglmError(f"the output {output} is a file, and must be a folder")
+    existed = output.exists()
+    try:
+        with locked(output / WORK, output) as confirm:
+            yield confirm
+    finally:
+        (output / WORK).delete_if_empty()
+        if not existed:
+            output.delete_if_empty()
+
+
+def clear(work: Location, *keep: str) -> None:
+    """Empty a folder of snowglm's own, but for its lock."""
+    for info in work.children():
+        if info.base_name not in keep and not info.base_name.startswith(LOCK):
+            work.at(info.path).delete()

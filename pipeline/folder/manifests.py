@@ -11,12 +11,12 @@ from ..job import Job
 from ..partition.divergence import NEGATIVE_LABELS
 from ..partition.outcomes import model_folder
 from ..steps.fitting import scaling_of
-from ..storage import json_bytes, without_secrets
+from ..storage import digest, json_bytes, without_secrets
+from .contents import FORMAT_VERSION, MANIFEST
 from .curves import write_curves
 from .files import Entry, Files
 from .results import overall_metrics, target_metrics
 from .run import METRICS, TARGET_METRICS
-from .workspace import FORMAT_VERSION, MANIFEST, digest
 
 
 def described(config: Config) -> dict[str, Any]:

@@ -9,9 +9,9 @@ from ..config import SPLITS, Config
 from ..errors import SnowglmError
 from ..inputs.shards import Shard, as_list, is_path, would_be_read
 from ..storage import WORK, Location
+from .contents import CURRENT, Refused, files_of, other_command, read_manifest, refuse_other_files
 from .files import Files
-from .locks import locked
-from .workspace import CURRENT, Refused, clear, files_of, read_manifest, refuse_other_files
+from .locks import clear, locked
 
 
 def output_of(config: Config) -> Location:
@@ -41,11 +41,10 @@ def earlier_run(
 ) -> tuple[dict[str, Any] | None, bool]:
     """The manifest of the run that is there, and whether that is this very job, finished."""
     manifest = read_manifest(output)
-    owner = (
-        "retrain" if (output / CURRENT).exists() else manifest["command"] if manifest else command
-    )
-    if owner != command:
-        raise SnowglmError(f"the output {output} belongs to `snowglm {owner}`: choose another")
+    if (output / CURRENT).exists():
+        raise other_command(output, "retrain")
+    if manifest and manifest["command"] != command:
+        raise other_command(output, manifest["command"])
     if manifest and not overwrite:
         intact = Files.of(output, manifest["files"]).are_in_place()
         if manifest["fingerprint"] == fingerprint and intact:

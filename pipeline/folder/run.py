@@ -16,16 +16,13 @@ from ..blocks import names
 from ..config import Config, read_config, suggestion
 from ..errors import SnowglmError
 from ..storage import Location
+from .contents import CURRENT, MANIFEST, read_manifest
 from .files import Files
 from .model_files import Part
-from .workspace import CURRENT, MANIFEST, finish_interrupted_swap, read_manifest
+from .swap import finish_interrupted_swap
 
-METRICS, TARGET_METRICS, LEADERBOARD = (
-    "metrics.json",
-    "target-metrics.parquet",
-    "leaderboard.parquet",
-)
-CURVES, BEST = "curves.json", "best"
+METRICS, TARGET_METRICS, CURVES = "metrics.json", "target-metrics.parquet", "curves.json"
+LEADERBOARD, BEST = "leaderboard.parquet", "best"
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Looking at data for `init`, and at runs for `inspect` and `report`."""
+"""What inspect and report show of a finished folder."""

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
-import pyarrow as pa
-
-from ..commands.sweep import Sweep
 from ..config import SPLITS
 from ..folder.run import Run
 from ..inputs.shards import as_list
-from ..retraining.versions import Versions
+from ..retraining.versions import LAST_LOOK, Versions
 from ..storage import Location
+from ..sweeping.leaderboard import leaderboard_rows
+from ..sweeping.search import KEPT
+from ..sweeping.sweep import Sweep
 from .highlights import Rows
 
 MOST_VERSIONS = 100
@@ -65,16 +65,9 @@ class Overview:
 
     def own_locations(self) -> list[Location]:
         """What a report must not be written over or into."""
-        others = [self.location / name for name in ("settings", "shards.json", *self.versions)]
+        others = [self.location / name for name in (KEPT, LAST_LOOK, *self.versions)]
         return self.run.own_locations() + others
 
     def local_inputs(self) -> list[str]:
         sources = [s for split in SPLITS for s in as_list(getattr(self.run.config.data, split))]
         return [source for source in sources if source and "://" not in source]
-
-
-def leaderboard_rows(table: pa.Table, swept: list[str], ranking: dict[str, Any]) -> Rows:
-    """Best first, with just the metric that the settings were ranked by."""
-    shown = {key: key for key in ("rank", *swept, "status")}
-    shown |= {f"{ranking['split']}_{ranking['metric']}": "loss", "reason": "reason"}
-    return [{title: row[key] for title, key in shown.items()} for row in table.to_pylist()]

@@ -8,9 +8,8 @@ import numpy as np
 from ..blocks.parcels import Parcel, read_parcel, write_parcels
 from ..folder.files import Entry, Files
 from ..folder.model_files import Part
-from ..folder.workspace import digest
 from ..job import Job
-from ..storage import Location, json_bytes
+from ..storage import Location, digest, json_bytes
 
 
 @dataclass

@@ -11,9 +11,8 @@ import xxhash
 
 from ..config import Config
 from ..errors import SnowglmError
-from ..folder.workspace import digest
 from ..inputs.shards import Shard
-from ..storage import Location
+from ..storage import Location, digest
 from .settling import unfinished
 
 REBUILD = "`snowglm retrain --rebuild` trains afresh on the shards that are there now"

@@ -1,17 +1,15 @@
 """The retrain command: learn the new shards, from the version in service, and gate the result."""
 
 import logging
-from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, get_args
 
 from ...learner.rules.batch import MAXIMUM_LIKELIHOOD
-from ..commands.train import LEARN, PREPARE, input_shards, refuse_leak, training_job
+from ..commands.train import input_shards, refuse_leak
 from ..config import Config
 from ..errors import SnowglmError
-from ..folder.manifests import fingerprint, model_settings, stage_run
+from ..folder.locks import owning
 from ..folder.outputs import output_of
 from ..folder.run import Run
-from ..folder.workspace import owning, refuse_other_files, workspace
 from ..inputs.shards import (
     Shard,
     as_list,
@@ -21,24 +19,15 @@ from ..inputs.shards import (
     source_exists,
     would_be_read,
 )
-from ..job import Job
 from ..recipes import resolve, rule_of
-from ..runners import Runner, start_runner
-from ..steps.opening import OPEN
 from ..storage import Location
-from .gate import judge, passes, score_in_service, warn_if_ungated
-from .ledger import REBUILD, Arrivals, Consumed, find_arrivals, with_compaction
-from .settling import has_changed
-from .versions import Versions, is_intact
+from .candidate import Candidate
+from .gate import passes
+from .ledger import REBUILD, Arrivals, Consumed, find_arrivals
+from .resuming import changed_setting
+from .versions import Versions
 
 Accept = Literal["compacted", "new"]
-
-MAY_CHANGE = {
-    *(f"learner.{key}" for key in ("rate", "decay", "demotion", "l1", "l2", "epochs")),
-    *(f"learner.{key}" for key in ("margin_positive", "margin_negative", "shuffle", "seed")),
-    *("learner.calibration", "data.order_by", "data.format"),
-}
-"""These say how to take the next steps, and not what the state means."""
 
 
 class Retraining(NamedTuple):
@@ -57,16 +46,18 @@ def retrain(config: Config, rebuild: bool = False, accept: Accept | None = None)
         parent = versions.in_service
         serving = versions.run(parent) if parent else None
         start = None if rebuild else serving
-        if start:
-            _refuse_changed_settings(config, start)
+        if start and (change := changed_setting(config, start)):
+            raise SnowglmError(
+                f"{change}, and the state of the version in service doesn't fit that. {REBUILD}"
+            )
         ledger = start.manifest["version"]["ledger"] if start else []
         shards = _list_inputs(config, ledger)
         refuse_leak({"train": shards, **input_shards(config, ("validation", "test"))})
         arrivals = find_arrivals(shards, ledger, versions.last_look, config)
         compacted = _compacted(arrivals, accept)
         if arrivals.new:
-            lesson = _Lesson(config, start, ledger, arrivals.new, compacted)
-            name = lesson.version(versions, parent, serving)
+            candidate = Candidate(config, start, ledger, arrivals.new, compacted)
+            name = candidate.build(versions, parent, serving)
         elif parent and start:
             name = parent
         else:
@@ -103,21 +94,6 @@ def _check(config: Config, accept: Accept | None) -> None:
         )
 
 
-def _refuse_changed_settings(config: Config, start: Run) -> None:
-    now, before = model_settings(config), model_settings(start.config)
-    for key in sorted((now.keys() | before.keys()) - MAY_CHANGE, key=_causes_first):
-        if now.get(key) != before.get(key):
-            raise SnowglmError(
-                f"{key} has changed from {before.get(key)!r} to {now.get(key)!r}, and the state "
-                f"of the version in service doesn't fit that. {REBUILD}"
-            )
-
-
-def _causes_first(key: str) -> tuple[bool, str]:
-    """Another rule brings other defaults, which the user has never heard of."""
-    return key != "learner.rule", key
-
-
 def _list_inputs(config: Config, ledger: list[Consumed]) -> list[Shard]:
     sources, paths = as_list(config.data.train), [entry["path"] for entry in ledger]
     for source in (Location.of(source) for source in sources if not source_exists(source)):
@@ -148,64 +124,3 @@ def _compacted(arrivals: Arrivals, accept: Accept | None) -> list[Consumed]:
     elif arrivals.waiting:
         raise SnowglmError(f"the compaction may not be over: {arrivals.waiting[0]} is unfinished")
     return arrivals.displaced or arrivals.gone
-
-
-@dataclass(frozen=True)
-class _Lesson:
-    """What a candidate starts from, and what it is to learn."""
-
-    config: Config
-    start: Run | None
-    ledger: list[Consumed]
-    new: dict[str, Shard]
-    compacted: list[Consumed]
-
-    def version(self, versions: Versions, parent: str | None, serving: Run | None) -> str:
-        """Build the next version, unless the very same one is there. Return its name."""
-        config, held_out = self.config, input_shards(self.config, ("validation", "test"))
-        basis = self.start and (self.start.manifest["fingerprint"], config.retrain.half_life)
-        lesson = fingerprint(config, {}, basis, list(self.new), self.compacted)
-        is_repeat = serving and serving.manifest["version"]["lesson"] == lesson
-        if parent and serving and is_repeat and is_intact(serving):  # The same rebuild again.
-            return parent
-        rival = serving and serving.manifest["fingerprint"]
-        identity = fingerprint(config, held_out, lesson, rival)
-        if name := versions.built_as(identity, parent):
-            logging.getLogger("snowglm").info("Version %s was built from this data already", name)
-            return name
-
-        name = versions.next_name()
-        with (
-            workspace(versions.location / name, identity, config.run.scratch) as space,
-            start_runner(config.run) as runner,
-        ):
-            refuse_other_files(space.output, [])
-            shards = {"train": list(self.new.values()), **held_out}
-            job = training_job(config, shards, space, model=self.start)
-            job, ledger = self._without_compacted(job, runner)
-            scored = score_in_service(job, runner, serving) if serving else None
-            job = runner.run([*PREPARE, *LEARN], job)
-            for shard in filter(has_changed, self.new.values()):
-                raise SnowglmError(f"{shard.name} changed while it was read: nothing was published")
-            gate = judge(job, scored)
-            if serving:
-                warn_if_ungated(gate, config)
-            origin = {"parent": parent, "rebuilt": self.start is None, "lesson": lesson}
-            version = {**origin, "gate": gate, "ledger": ledger + self._entries(job)}
-            space.publish(stage_run(job, "retrain", identity, version=version).entries, None)
-        return name
-
-    def _without_compacted(self, job: Job, runner: Runner) -> tuple[Job, list[Consumed]]:
-        """Move the shards that only repeat consumed rows from the job to the ledger."""
-        if not self.compacted:
-            return job, self.ledger
-        unknown = self._entries(runner.run([OPEN], job))
-        ledger = with_compaction(self.ledger, self.compacted, unknown)
-        consumed = {entry["content"] for entry in ledger}
-        rest = [shard for content, shard in self.new.items() if content not in consumed]
-        return replace(job, shards=job.shards | {"train": rest}), ledger
-
-    def _entries(self, opened: Job) -> list[Consumed]:
-        contents = {shard.name: content for content, shard in self.new.items()}
-        shards = zip(opened.shards["train"], opened.reading.shard_rows["train"], strict=True)
-        return [Consumed(path=s.name, content=contents[s.name], rows=rows) for s, rows in shards]

@@ -7,21 +7,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import SnowglmError
+from ..folder.contents import CURRENT, MANIFEST, is_litter, other_command, other_file, read_manifest
+from ..folder.locks import owning
 from ..folder.run import Run, version_in_service
-from ..folder.workspace import (
-    CURRENT,
-    MANIFEST,
-    WORK,
-    finish_interrupted_swap,
-    is_litter,
-    owning,
-    read_manifest,
-    workspace,
-)
-from ..storage import Location, json_bytes
+from ..folder.swap import finish_interrupted_swap
+from ..folder.workspace import workspace
+from ..storage import WORK, Location, json_bytes
 from .ledger import Look
 
-_LAST_LOOK = "shards.json"
+LAST_LOOK = "shards.json"
 
 
 @dataclass(frozen=True)
@@ -32,18 +26,12 @@ class Versions:
 
     def refuse_other_content(self) -> None:
         if manifest := read_manifest(self.location):
-            owner = manifest["command"]
-            raise SnowglmError(
-                f"the output {self.location} belongs to `snowglm {owner}`: choose another"
-            )
+            raise other_command(self.location, manifest["command"])
         for info in self.location.children():
             name = info.base_name
             is_version = name.isdecimal() and not info.is_file
-            if not (is_version or name in (CURRENT, _LAST_LOOK, WORK) or is_litter(name)):
-                raise SnowglmError(
-                    f"the output {self.location} holds {name}, which snowglm did not write: move "
-                    "that away, or choose another output"
-                )
+            if not (is_version or name in (CURRENT, LAST_LOOK, WORK) or is_litter(name)):
+                raise other_file(self.location, name)
 
     def names(self) -> list[str]:
         """Of the finished versions, oldest first. What a killed call had committed is finished."""
@@ -73,7 +61,7 @@ class Versions:
         """None until the first version has been promoted."""
         names = self.names()
         if not (self.location / CURRENT).exists():
-            has_served = names and (self.location / _LAST_LOOK).exists()
+            has_served = names and (self.location / LAST_LOOK).exists()
             if not (has_served or any(m["version"]["parent"] for m in self.manifests().values())):
                 return None
         with contextlib.suppress(SnowglmError, FileNotFoundError):
@@ -100,14 +88,14 @@ class Versions:
     def last_look(self) -> Look:
         """If it is lost, shards are hashed again, and deletions need accepting again."""
         try:
-            stored = (self.location / _LAST_LOOK).read_json()
+            stored = (self.location / LAST_LOOK).read_json()
             return Look(seen=stored["seen"], deleted=stored["deleted"])
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return Look(seen=[], deleted=[])
 
     def remember(self, look: Look) -> None:
         if look != self.last_look:
-            (self.location / _LAST_LOOK).write(json_bytes(look))
+            (self.location / LAST_LOOK).write(json_bytes(look))
 
     def keep_only(self, count: int, candidate: str) -> None:
         """Delete all but the latest versions, the one in service and the present candidate."""

@@ -11,8 +11,9 @@ from ..folder.outputs import file_output, refuse_overlap
 from ..formats import Request
 from ..inputs.shards import find_shards, in_file_order
 from ..storage import Location
-from .advice import Advice, advise, text_among_numbers
+from .advice import Advice, advise
 from .profiles import Look, look_at
+from .traits import text_among_numbers
 
 _WIDTH = 100
 _COMMENTS = {

@@ -14,20 +14,15 @@ from typing import Any
 
 from ..config import Config, with_values
 from ..errors import SnowglmError
-from ..folder.locks import Busy
+from ..folder.contents import read_manifest
+from ..folder.locks import Busy, clear, owning
 from ..folder.manifests import fingerprint, stage_run
 from ..folder.outputs import earlier_run, output_of, owning_file, refuse_file, refuse_overlap
 from ..folder.results import overall_metrics
 from ..folder.run import Run
-from ..folder.workspace import (
-    Workspace,
-    clear,
-    finish_interrupted_swap,
-    is_worth_resuming,
-    owning,
-    read_manifest,
-    temporary_place,
-)
+from ..folder.swap import finish_interrupted_swap
+from ..folder.temporary import temporary_place
+from ..folder.workspace import Workspace, is_worth_resuming
 from ..inputs.shards import natural_key
 from ..job import Job, Step
 from ..recipes import resolve

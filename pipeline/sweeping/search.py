@@ -1,108 +1,47 @@
-"""The sweep command: train a grid of settings on one reading of the data, and keep the best."""
+"""Trying a sweep's settings: those that share data on one routing, and those alike in one pass."""
 
-import contextlib
 import json
 import logging
 import math
 from dataclasses import asdict, dataclass, replace
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from ...learner.metrics import HIGHER_IS_BETTER
+from ..commands.train import LEARN, PREPARE, training_job
 from ..config import Config
 from ..errors import DivergenceError, SnowglmError
+from ..folder.contents import MANIFEST
 from ..folder.files import Entry, Files
-from ..folder.manifests import described, fingerprint, new_manifest, stage_run
-from ..folder.outputs import earlier_run, output_of
+from ..folder.manifests import described, new_manifest, stage_run
 from ..folder.results import leading_metric, overall_metrics
-from ..folder.run import BEST, LEADERBOARD, Run
-from ..folder.workspace import MANIFEST, Workspace, digest, read_manifest, workspace
+from ..folder.run import BEST, LEADERBOARD
+from ..folder.workspace import Workspace
 from ..inputs.shards import Shard
 from ..job import Job
 from ..partition.outcomes import folder_of
-from ..recipes import is_one_vs_all, lane_groups, rule_of
-from ..runners import Runner, start_runner
-from ..storage import Location, json_bytes
-from .grid import Setting, Verdict, data_key, settings_of
-from .train import LEARN, PREPARE, input_shards, training_job
+from ..recipes import lane_groups
+from ..runners import Runner
+from ..storage import digest, json_bytes
+from .grid import Setting, Verdict, data_key
+from .leaderboard import leaderboard_table
 
+KEPT = "settings"
+"""The folder for every setting's run, under ``search.keep_all``."""
 _VERDICTS = "verdicts"
 
 
-@dataclass(frozen=True)
-class Sweep:
-    """A finished sweep."""
-
-    location: Location
-    manifest: dict[str, Any]
-
-    @staticmethod
-    def at(location: Location) -> "Sweep | None":
-        manifest = read_manifest(location)
-        return Sweep(location, manifest) if manifest and "ranking" in manifest else None
-
-    @property
-    def leaderboard(self) -> pa.Table:
-        return Files.of(self.location, self.manifest["files"]).read_table(LEADERBOARD)
-
-    @property
-    def best(self) -> Run:
-        return Run.at(self.location)
-
-
-def sweep(config: Config, overwrite: bool = False) -> Sweep:
-    settings, output = settings_of(config), output_of(config)
-    valid = [setting for setting in settings if not setting.verdict]
-    split = _ranking_split(config, valid)
-    shards = input_shards(config, columns=[name for s in valid for name in s.config.data.columns])
-    grid = json.dumps(config.sweep, default=str)
-    identity = fingerprint(config, shards, grid, config.search.model_dump())
-    with workspace(output, identity, config.run.scratch) as space:
-        earlier, is_done = earlier_run(output, "sweep", identity, overwrite)
-        if not is_done:
-            with start_runner(config.run) as runner:
-                paths = _Search(config, settings, shards, space, runner, split, identity).stage()
-            space.publish(paths, earlier)
-        finished = Sweep.at(output)
-    assert finished
-    if finished.manifest["ranking"]["selected_on_test"]:
-        logging.getLogger("snowglm").warning(
-            "The winner was selected on data.test, so its test figure is optimistic. "
-            "With data.validation it would be honest"
-        )
-    return finished
-
-
-def _ranking_split(config: Config, settings: list[Setting]) -> str:
-    held_out = (name for name in ("validation", "test") if getattr(config.data, name) is not None)
-    split, per_target = next(held_out, "train"), config.search.per_target
-    learners = [setting.config.learner for setting in settings]
-    repeats = any((one.epochs or 1) > 1 or one.rule == "batch-gd" for one in learners)
-    if repeats and (split == "train" or per_target):
-        remedy = "drop search.per_target" if per_target else "give data.validation"
-        raise SnowglmError(f"progressive loss can't judge several epochs or batch-gd: {remedy}")
-    if per_target:
-        rule = rule_of(learners[0])
-        if is_one_vs_all(config) or not (rule.uses_family and rule.shares_passes):
-            raise SnowglmError("search.per_target needs a data.label, and gd, egd or egd-pm")
-        if len(lane_groups(config, learners)) > 1 or len(set(map(data_key, settings))) > 1:
-            raise SnowglmError(
-                "search.per_target needs settings that train in one pass: they may differ only "
-                "in numbers such as the rate and the penalties"
-            )
-    return split
-
-
 @dataclass
-class _Search:
+class Search:
+    """Trains each setting that has no verdict yet, and then the best one again."""
+
     config: Config
     settings: list[Setting]
     shards: dict[str, list[Shard]]
     space: Workspace
     runner: Runner
     split: str
+    """What the settings are ranked on."""
     identity: str
 
     def __post_init__(self) -> None:
@@ -133,10 +72,12 @@ class _Search:
         best = self._write_run(self._groups[data_key(first)] if per_target else [first], BEST)
         entries = [*best, *(entry for _, verdict in ranked for entry in verdict.files)]
         files = Files.of(self.space.staging, entries)
-        files.write_table(LEADERBOARD, _leaderboard(ranked), exact_types=True)
+        files.write_table(LEADERBOARD, leaderboard_table(ranked), exact_types=True)
         ranking = {"split": self.split, "metric": self._metric, "per_target": per_target}
         manifest = new_manifest(
-            *("sweep", self.identity, files.entries.values()),
+            "sweep",
+            self.identity,
+            files.entries.values(),
             config=described(self.config),
             swept=list(self.config.sweep),
             ranking=ranking | {"selected_on_test": self.split == "test" and not per_target},
@@ -170,11 +111,11 @@ class _Search:
 
     def _try_lanes(self, lanes: list[Setting]) -> None:
         try:
-            done = self._train(lanes, None)
+            done = self._train(lanes, folder=None)
         except SnowglmError as error:
             if len(lanes) == 1:
-                status: Any = "diverged" if isinstance(error, DivergenceError) else "invalid"
-                lanes[0].verdict = Verdict(status, str(error))
+                has_diverged = isinstance(error, DivergenceError)
+                lanes[0].verdict = Verdict("diverged" if has_diverged else "invalid", str(error))
             else:  # Each on its own, so that none spoils another.
                 for setting in lanes:
                     self._try_lanes([setting])
@@ -194,10 +135,10 @@ class _Search:
         compared = metrics[self.split]
         if self._pooling_differs:  # Only a pooled model scores unseen targets, so leave them out.
             known = np.arange(len(done.survey.targets)) < done.survey.known
-            compared = overall_metrics(done, self.split, lane, known)
-        folder = f"settings/{setting.number:04}"
+            compared = overall_metrics(done, self.split, lane, among=known)
+        folder = f"{KEPT}/{setting.number:04}"
         files = self._write_run([setting], folder) if self.config.search.keep_all else []
-        return Verdict("ok", None, metrics, compared[self._metric], files)
+        return Verdict("ok", metrics=metrics, loss=compared[self._metric], files=files)
 
     def _prepare(self, setting: Setting) -> Job:
         """The routed data for a setting. Only the latest is kept."""
@@ -227,28 +168,3 @@ class _Search:
         done = self._train(lanes, folder)
         files = stage_run(done, "sweep", digest([self.identity, folder]), settings=swept)
         return [entry | {"path": f"{folder}/{path}"} for path, entry in files.entries.items()]
-
-
-def _leaderboard(ranked: list[tuple[Setting, Verdict]]) -> pa.Table:
-    settings, verdicts = zip(*ranked, strict=True)
-    ranks = [None if verdict.loss is None else rank for rank, verdict in enumerate(verdicts, 1)]
-    columns = {"rank": pa.array(ranks, pa.int64()), "setting": [s.number for s in settings]}
-    for key in settings[0].values:
-        columns[key] = _column([setting.values[key] for setting in settings])
-    columns["status"] = [verdict.status for verdict in verdicts]
-    columns["loss"] = pa.array([verdict.loss for verdict in verdicts], pa.float64())
-    figures = [(split, name) for v in verdicts for split in v.metrics for name in v.metrics[split]]
-    for split, name in dict.fromkeys(figures):
-        columns[f"{split}_{name}"] = [v.metrics.get(split, {}).get(name) for v in verdicts]
-    columns["reason"] = pa.array([verdict.reason for verdict in verdicts], pa.string())
-    return pa.table(columns)
-
-
-def _column(values: list[Any]) -> pa.Array:
-    """In their own type, or as JSON if they have none in common."""
-    kinds = {type(value) for value in values if value is not None}
-    if len(kinds) == 1 or kinds == {int, float}:
-        with contextlib.suppress(pa.ArrowException, OverflowError):
-            if "struct<>" not in str((column := pa.array(values)).type):  # Parquet has no such.
-                return column
-    return pa.array([json.dumps(value, default=str) for value in values])

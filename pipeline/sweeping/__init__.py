@@ -1,0 +1,1 @@
+"""Sweeps: the grid of settings, the search through it, and the leaderboard."""
