@@ -139,8 +139,13 @@ class Location:
         if self.is_local or (self.info().size or 0) <= _LARGEST_COPY_BYTES:
             self.filesystem.move(self.path, destination.path)
             return
-        ends = {"source_filesystem": self.filesystem, "destination_filesystem": self.filesystem}
-        fs.copy_files(self.path, destination.path, chunk_size=1 << 25, **ends)
+        fs.copy_files(
+            self.path,
+            destination.path,
+            source_filesystem=self.filesystem,
+            destination_filesystem=self.filesystem,
+            chunk_size=1 << 25,
+        )
         self.delete()
 
     def delete(self) -> None:
@@ -169,7 +174,10 @@ def without_secrets(url: str) -> str:
     if "://" not in url:
         return url
     scheme, _, rest = url.partition("?")[0].partition("://")
-    return f"{scheme}://{rest.partition('@')[2] if ':' in rest.partition('/')[0] else rest}"
+    authority = rest.partition("/")[0]
+    is_host_and_port = "@" not in url and authority.rpartition(":")[2].isdecimal()
+    has_password = ":" in authority and not is_host_and_port
+    return f"{scheme}://{rest.partition('@')[2] if has_password else rest}"
 
 
 def json_bytes(value: Any) -> bytes:

@@ -206,3 +206,17 @@ def test_an_object_too_large_to_copy_is_streamed(bucket, monkeypatch):
         stream.write(b"content")
     assert Location.of(bucket.url("large")).read() == b"content"
     assert bucket.files() == {"large"}
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("s3://key:se/cret@bucket/rows?region=eu", "s3://bucket/rows"),
+        ("s3://key:12/34@bucket/rows", "s3://bucket/rows"),
+        ("s3://bucket/a@b", "s3://bucket/a@b"),
+        ("hdfs://namenode:8020/rows?user=me", "hdfs://namenode:8020/rows"),
+        ("hdfs://me:secret@namenode:8020/rows", "hdfs://namenode:8020/rows"),
+    ],
+)
+def test_a_url_is_shown_without_its_secrets_but_with_its_port(url, shown):
+    assert storage.without_secrets(url) == shown
