@@ -55,8 +55,9 @@ class Model:
         settings: Settings = None,
     ) -> int:
         """As ``predict``, streamed into a Parquet file. Return the number of rows written."""
-        options = overwrite, _names(keep), top, settings or {}
-        return scoring.predict_to_file(self.run, data, Location.of(output), *options)
+        return scoring.predict_to_file(
+            self.run, data, Location.of(output), overwrite, _names(keep), top, settings or {}
+        )
 
     def evaluate(self, data: Data, *, settings: Settings = None) -> dict[str, Any]:
         """Return ``examples`` and the family's metrics on labelled data."""
@@ -91,7 +92,7 @@ class Model:
         training.save(self.run, Location.of(path), overwrite)
 
     def __repr__(self) -> str:
-        learner, targets = self.run.config.learner, self.manifest["model"]["targets"]
+        learner, targets = self.run.config.learner, self.run.target_count
         where = self.path or "memory"
         return f"<snowglm.Model: {learner.family}, {learner.rule}, {targets:,} targets, in {where}>"
 
@@ -130,7 +131,10 @@ def sweep(config: ConfigSource, *, settings: Settings = None, overwrite: bool = 
 
     done = sweep(read_config(config, settings), overwrite)
     return Sweep(
-        done.leaderboard, Model(done.best), done.manifest["swept"], done.manifest["ranking"]
+        done.leaderboard,
+        Model(done.best),
+        swept=done.manifest["swept"],
+        ranking=done.manifest["ranking"],
     )
 
 

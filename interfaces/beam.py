@@ -49,7 +49,7 @@ class Train(beam.PTransform):
         to_come: dict[str, Any] = {"data.train": []} if _has_elements(source) else {}
         config = read_config(self._config, {**self._settings, **_ON_BEAM, **to_come})
         output_of(resolve(config))  # Fail before anything is submitted.
-        command = TrainCommand(config, _has_elements(source), self._overwrite)
+        command = TrainCommand(config, takes_paths=_has_elements(source), overwrite=self._overwrite)
         return _carry_out(command, source, config.run)
 
 
@@ -67,7 +67,8 @@ class Evaluate(beam.PTransform):
         self._scoring = _scoring(run, data, settings)
 
     def expand(self, source: Any) -> Any:
-        return _carry_out(EvaluateCommand(self._scoring), source, _checked(self._scoring, source))
+        _check_source(self._scoring, source)
+        return _carry_out(EvaluateCommand(self._scoring), source, _run_section(self._scoring))
 
 
 class Predict(beam.PTransform):
@@ -89,11 +90,15 @@ class Predict(beam.PTransform):
     ) -> None:
         super().__init__()
         self._scoring = _scoring(run, data, settings)
-        self._options = _absolute(output), overwrite, as_list(keep), top
+        self._output, self._overwrite = _absolute(output), overwrite
+        self._keep, self._top = as_list(keep), top
 
     def expand(self, source: Any) -> Any:
-        command = PredictCommand(self._scoring, *self._options)
-        return _carry_out(command, source, _checked(self._scoring, source))
+        command = PredictCommand(
+            self._scoring, self._output, self._overwrite, self._keep, self._top
+        )
+        _check_source(self._scoring, source)
+        return _carry_out(command, source, _run_section(self._scoring))
 
 
 def _carry_out(command: Command, source: Any, run: Run) -> Any:
@@ -131,10 +136,14 @@ def _scoring(run: PathLike | None, data: Data, settings: Settings) -> Scoring:
     return Scoring(_absolute(run), sources, anchored | _ON_BEAM)
 
 
-def _checked(scoring: Scoring, source: Any) -> Run:
-    if (scoring.run is None) + (scoring.data is None) != _has_elements(source):
+def _check_source(scoring: Scoring, source: Any) -> None:
+    left_out = (scoring.run is None) + (scoring.data is None)
+    if left_out != (1 if _has_elements(source) else 0):
         raise SnowglmError(
             "give both run and data and apply the transform to the pipeline, or give one of them "
             "and apply it to a collection of paths for the other"
         )
+
+
+def _run_section(scoring: Scoring) -> Run:
     return read_config({"data": {"train": []}}, scoring.settings).run

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .pipeline.storage import Location
 
 FAILED, REJECTED, INTERRUPTED = 1, 3, 130
+_MOST_NOTES = 20
 
 app = typer.Typer(
     help="Train one sparse linear model per target, thousands to millions at once.",
@@ -72,16 +73,24 @@ def init(
     """Look at the data, and write a commented config that runs."""
     from .pipeline.advising.first_config import write_first_config
 
-    options = label, target, test or (), format, target_ids, overwrite
     with reporting():
-        advice = write_first_config(inputs, _location(output), *options)
+        advice = write_first_config(
+            inputs,
+            _location(output),
+            label=label,
+            target=target,
+            test=test or (),
+            format=format,
+            target_ids=target_ids,
+            overwrite=overwrite,
+        )
     counts = (f"{len(advice.data[role]):,} {role}" for role in ("numeric", "categorical", "sparse"))
     print(
         f"Family {advice.family}. Columns: {', '.join(counts)}, {len(advice.left_out):,} left out"
     )
-    for name, reason in list(advice.left_out.items())[:20]:
+    for name, reason in list(advice.left_out.items())[:_MOST_NOTES]:
         print(printable(f"  {name} {reason}"))
-    for warning in advice.warnings[:20]:
+    for warning in advice.warnings[:_MOST_NOTES]:
         say(f"Warning: {warning}")
     print(printable(f"Next: snowglm train {shlex.quote(output)}"))
 
@@ -93,7 +102,7 @@ def train(config: ConfigPath, overrides: Overrides = None, overwrite: Overwrite 
     from .pipeline.folder.outputs import output_of
 
     started, settings = time.monotonic(), _settings(overrides)
-    output_of(read_config(config, settings))
+    output_of(read_config(config, settings))  # Only Python may keep a model in memory.
     with reporting():
         model = snowglm.train(config, settings=settings, overwrite=overwrite)
     _summarise(model, started)
@@ -265,9 +274,8 @@ def _shown(path: str) -> str:
 
 def _summarise(model: "Model", started: float) -> None:
     run, seconds = model.run, time.monotonic() - started
-    weights = run.weight_count
     print_metrics(model.metrics)
-    print(f"{run.manifest['model']['targets']:,} targets, {weights:,} weights, {seconds:.1f} s")
+    print(f"{run.target_count:,} targets, {run.weight_count:,} weights, {seconds:.1f} s")
     print(f"Weights: {model.path}/weights")
 
 

@@ -15,15 +15,18 @@ def print_overview(overview: Overview, count: int) -> None:
     print_metrics(run.metrics)
     for warning in run.manifest["warnings"]:
         print(f"Warning: {printable(warning)}")
-    _section("Leaderboard, whose first is the run above", overview.leaderboard()[:count], "reason")
+    leaderboard = overview.leaderboard()
+    _section("Leaderboard, whose first is the run above", leaderboard[:count], without="reason")
     _section("Versions", overview.history()[:count])
     if standings := Standings.of(run):
-        among = f", of those with {standings.fewest_examples} examples or more"
-        basis = f"by {standings.split} {standings.metric}{among * bool(standings.fewest_examples)}"
+        basis = f"by {standings.split} {standings.metric}"
+        if standings.fewest_examples:
+            basis += f", of those with {standings.fewest_examples} examples or more"
         for title, rows in zip(("Best", "Worst"), standings.best_and_worst(count), strict=True):
             _section(f"{title} targets {basis}", rows)
     if run.shared or not run.config.data.target:
-        _print_weights("Strongest " + "shared " * bool(standings) + "weights", run, None, count)
+        title = "Strongest shared weights" if standings else "Strongest weights"
+        _print_weights(title, run, None, count)
     elif standings:
         [target] = standings.largest(1)
         _print_weights(f"Strongest weights of the largest target, {target}", run, target, count)
@@ -41,14 +44,14 @@ def print_target(run: Run, name: str, count: int) -> None:
 def _print_weights(title: str, run: Run, target: Any, count: int) -> None:
     rows = strongest_weights(run, target, count)
     is_scaled = any(row["effect"] != row["weight"] for row in rows)
-    _section(title, rows, *["effect"] * (not is_scaled))
+    _section(title, rows, without=None if is_scaled else "effect")
     if any("own" in row for row in rows):
         print("own: the part of the weight that this target adds to the shared one")
     if is_scaled:
         print("effect: for a numeric column, the weight times its standard deviation")
 
 
-def _section(title: str, rows: Rows, *hidden: str) -> None:
+def _section(title: str, rows: Rows, without: str | None = None) -> None:
     if rows:
         print(f"\n{printable(title)}")
-        print_table([{k: value for k, value in row.items() if k not in hidden} for row in rows])
+        print_table([{k: value for k, value in row.items() if k != without} for row in rows])

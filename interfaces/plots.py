@@ -14,7 +14,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from .pipeline.insight.highlights import Rows, Standings
 
-BLUE, ORANGE, GREY = "#2563c9", "#d9730d", "#8a94a3"
+BLUE, ORANGE, RED, GREY = "#2563c9", "#d9730d", "#c4320a", "#8a94a3"
+INK, LINE = "#4b5565", "#c9cfd8"
 _SPLIT_COLOURS = {"train": GREY, "validation": ORANGE, "test": BLUE}
 _MOST_DOTS, _SIZE_BINS = 500, 14
 _STYLE: Any = {
@@ -22,21 +23,21 @@ _STYLE: Any = {
     "svg.hashsalt": "snowglm",
     "font.size": 10,
     "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
-    "text.color": "#4b5565",
+    "text.color": INK,
     "text.parse_math": False,
     "text.usetex": False,
-    "axes.labelcolor": "#4b5565",
-    "axes.edgecolor": "#c9cfd8",
+    "axes.labelcolor": INK,
+    "axes.edgecolor": LINE,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
     "axes.axisbelow": True,
     "axes.formatter.useoffset": False,
     "grid.color": "#edf0f4",
-    "xtick.color": "#c9cfd8",
-    "ytick.color": "#c9cfd8",
-    "xtick.labelcolor": "#4b5565",
-    "ytick.labelcolor": "#4b5565",
+    "xtick.color": LINE,
+    "ytick.color": LINE,
+    "xtick.labelcolor": INK,
+    "ytick.labelcolor": INK,
     "legend.frameon": False,
     "lines.linewidth": 1.8,
     "lines.markersize": 4,
@@ -79,8 +80,8 @@ def _column(rows: Rows, name: str) -> np.ndarray:
 
 def learning_curve(bins: Rows, metric: str, final: Mapping[str, float]) -> str:
     with _plot("examples learned so far", metric) as (axes, finish):
-        points = _column(bins, "learned"), _column(bins, "value")
-        axes.plot(*points, "o-", color=GREY, label="next example")
+        learned, values = _column(bins, "learned"), _column(bins, "value")
+        axes.plot(learned, values, "o-", color=GREY, label="next example")
         for split, value in final.items():
             axes.axhline(value, color=_SPLIT_COLOURS[split], ls="--", label=f"{split}, at the end")
         _count_on_x(axes)
@@ -91,11 +92,11 @@ def calibration(splits: Mapping[str, Rows], x: str, y: str, should_match: bool) 
     with _plot(x, y) as (axes, finish):
         for split, bins in splits.items():
             bins = [row for row in bins if abs(row["predicted"]) < 1e100]  # Naive Bayes' "never".
-            points = _column(bins, "predicted"), _column(bins, "observed")
-            axes.plot(*points, "o-", color=_SPLIT_COLOURS[split], label=split, lw=1.2)
+            predicted, observed = _column(bins, "predicted"), _column(bins, "observed")
+            axes.plot(predicted, observed, "o-", color=_SPLIT_COLOURS[split], label=split, lw=1.2)
         if should_match:
             ends = [min(axes.get_xlim() + axes.get_ylim()), max(axes.get_xlim() + axes.get_ylim())]
-            axes.plot(ends, ends, color="#c9cfd8", ls="--", lw=1, zorder=1)
+            axes.plot(ends, ends, color=LINE, ls="--", lw=1, zorder=1)
             axes.set(xlim=ends, ylim=ends)
         return finish()
 
@@ -104,7 +105,8 @@ def error_by_size(standings: Standings) -> str:
     """A dot for each of some targets, and the median and middle half of all."""
     sizes, values = (standings.table[name].to_numpy() for name in ("trained_on", standings.metric))
     with _plot("training examples", f"{standings.split} {standings.metric}") as (axes, finish):
-        some = np.random.default_rng(0).choice(len(sizes), min(len(sizes), _MOST_DOTS), False)
+        dots = min(len(sizes), _MOST_DOTS)
+        some = np.random.default_rng(0).choice(len(sizes), dots, replace=False)
         axes.plot(sizes[some], values[some], "o", color=BLUE, alpha=0.35, mew=0)
         count = min(len(sizes) // 12, _SIZE_BINS)
         bins = (np.log1p(sizes) * (count / np.log1p(sizes.max() + 1))).astype(int)
@@ -127,7 +129,8 @@ def history(versions: Rows, metric: str) -> str:
             if not np.isnan(values).all():
                 axes.plot(numbers[~rejected], values[~rejected], "o-", color=colour, label=split)
             if split == "test" and rejected.any():
-                axes.plot(numbers[rejected], values[rejected], "x", color="#c4320a", ms=7)
-                axes.lines[-1].set_label("rejected")
+                axes.plot(
+                    numbers[rejected], values[rejected], "x", color=RED, ms=7, label="rejected"
+                )
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         return finish()

@@ -88,30 +88,34 @@ def _headlines(run: Run) -> dict[str, Any]:
 
 
 def _plots(run: Run, standings: Standings | None) -> Iterator[Plot]:
-    curves, learner = run.curves, run.config.learner
+    curves = run.curves
     if curves.get("learning"):
-        metric = curves["metric"]
-        final = {s: m[metric] for s, m in run.metrics.items() if s != "train" and m.get(metric)}
-        caption = "Each example is scored before it is learned."
-        if standings and not is_one_vs_all(run.config):
-            caption += " Only large targets reach the right."
-        yield Plot(
-            "Learning curve", caption, plots.learning_curve(curves["learning"], metric, final)
-        )
+        yield _learning_plot(run, curves["learning"], curves["metric"], standings)
     if splits := {split: bins for split, bins in curves.get("calibration", {}).items() if bins}:
-        is_mean = rule_of(learner).uses_family
-        labels = "predicted" if is_mean else "score", "observed"
-        if is_one_vs_all(run.config) or family_of(learner).label == "class":
-            labels = f"{'probability' if is_mean else 'score'} of the best class", "share correct"
-        caption = (
-            "Means of examples with similar predictions." + " The diagonal is ideal." * is_mean
-        )
-        yield Plot(
-            "Predicted against observed", caption, plots.calibration(splits, *labels, is_mean)
-        )
+        yield _calibration_plot(run, splits)
     if standings:
         caption = "A dot is a target. The band holds their middle half."
         yield Plot("Error against target size", caption, plots.error_by_size(standings))
+
+
+def _learning_plot(run: Run, bins: Rows, metric: str, standings: Standings | None) -> Plot:
+    final = {s: m[metric] for s, m in run.metrics.items() if s != "train" and m.get(metric)}
+    caption = "Each example is scored before it is learned."
+    if standings and not is_one_vs_all(run.config):
+        caption += " Only large targets reach the right."
+    return Plot("Learning curve", caption, plots.learning_curve(bins, metric, final))
+
+
+def _calibration_plot(run: Run, splits: dict[str, Rows]) -> Plot:
+    is_mean = rule_of(run.config.learner).uses_family
+    x, y = "predicted" if is_mean else "score", "observed"
+    if is_one_vs_all(run.config) or family_of(run.config.learner).label == "class":
+        x, y = f"{'probability' if is_mean else 'score'} of the best class", "share correct"
+    caption = "Means of examples with similar predictions."
+    if is_mean:
+        caption += " The diagonal is ideal."
+    url = plots.calibration(splits, x, y, should_match=is_mean)
+    return Plot("Predicted against observed", caption, url)
 
 
 def _models_to_show(run: Run, standings: Standings | None, worst: Rows) -> list[tuple[str, Any]]:

@@ -20,9 +20,11 @@ def say(message: str) -> None:
 
 
 def cell(value: Any) -> str:
+    if value is None:
+        return "-"
     if isinstance(value, float):
         return f"{value:.5g}"
-    return "-" if value is None else f"{value:,}" if type(value) is int else printable(value)
+    return f"{value:,}" if type(value) is int else printable(value)
 
 
 def name_cell(name: Any) -> str:
@@ -64,7 +66,8 @@ class _Reporter(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.name != "snowglm.progress":
-            say("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage())
+            prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+            say(prefix + record.getMessage())
         elif sys.stderr.isatty():
             self._draw(*record.args)  # type: ignore[misc]
         elif time.monotonic() > self._last_line + _PLAIN_EVERY_SECONDS:

@@ -29,12 +29,7 @@ Whole = Annotated[int, BeforeValidator(_not_boolean)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        allow_inf_nan=False,
-        defer_build=True,
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 def _key(default: Any, description: str, **limits: Any) -> Any:

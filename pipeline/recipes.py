@@ -138,10 +138,14 @@ def _check_columns(data: Data, learner: Learner) -> None:
         for name, count in Counter(names).items():
             if count > 1:
                 raise SnowglmError(f"the name {name!r} is used twice among the data's columns")
-    for name in set(keyed) & set(reserved) - set(data.numeric):
-        raise SnowglmError(f"the name {name!r} is reserved in the weight table: rename the column")
-    for name in {*data.numeric, *keyed} & set(data.labels or [str(data.target)]):
-        raise SnowglmError(f"column {name!r} is to be predicted, so it can't be a feature too")
+    if taken := set(keyed) & set(reserved) - set(data.numeric):
+        raise SnowglmError(
+            f"the name {min(taken)!r} is reserved in the weight table: rename the column"
+        )
+    if predicted := {*data.numeric, *keyed} & set(data.labels or [str(data.target)]):
+        raise SnowglmError(
+            f"column {min(predicted)!r} is to be predicted, so it can't be a feature too"
+        )
     if not (data.numeric or keyed or learner.intercept):
         raise SnowglmError("there is nothing to learn from: no features and no intercept")
 

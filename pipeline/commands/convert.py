@@ -41,7 +41,7 @@ def convert(
     refuse_overlap(output, as_list(sources), inside="part-00000.parquet")
     shards = in_file_order(find_shards(sources))
     identity = digest([[shard.identity() for shard in shards], format, target_ids])
-    with workspace(output, identity, None) as space:
+    with workspace(output, identity, scratch_root=None) as space:
         earlier = _earlier_record(output)
         if earlier["fingerprint"] and not overwrite:
             if earlier["fingerprint"] != identity or _sizes(output) != earlier["files"]:

@@ -51,9 +51,9 @@ class Sample:
         some = examples._replace(
             bounds=np.arange(len(at) + 1), labels=examples.labels[at], weights=np.ones(len(at))
         )
-        outcomes = self._outcomes(some, scores[at], self._places[here])
-        known = self._places[here], self._earlier[here], examples.weights[at]
-        self._found.append(np.column_stack([*known, *outcomes]))
+        places, earlier, weights = self._places[here], self._earlier[here], examples.weights[at]
+        predicted, observed, metric = self._outcomes(some, scores[at], places)
+        self._found.append(np.column_stack([places, earlier, weights, predicted, observed, metric]))
 
     def finish(self) -> Parcel:
         return {"sample": np.concatenate(self._found)}
@@ -67,7 +67,7 @@ class Sample:
             best = each, scores.argmax(axis=1)
             return scores[best], some.labels[best], some.labels[best]
         sums = np.zeros((len(scores), 1, metrics.FIELDS))
-        metrics.add_examples(sums, family, some, scores, self._thresholds, False)
+        metrics.add_examples(sums, family, some, scores, self._thresholds, one_vs_all=False)
         metric = metrics.metrics_of(family, sums[:, 0])[leading_metric(self._job)]
         predicted = means(family, scores)
         if family.label == "class":

@@ -85,8 +85,16 @@ class Run:
         return bool((self.scaling.factors != 1).any())
 
     @property
+    def target_count(self) -> int:
+        return self.manifest["model"]["targets"]
+
+    @property
     def weight_count(self) -> int:
-        return sum(part["rows"] for part in [*self.parts, self.shared] if part)
+        return sum(part["rows"] for part in self._all_parts)
+
+    @property
+    def _all_parts(self) -> list[Part]:
+        return [self.shared, *self.parts] if self.shared else self.parts
 
     def name_type(self, what: str) -> pa.DataType:
         """Of the weight table's column ``target``, ``key`` or ``output``."""
@@ -99,7 +107,9 @@ class Run:
     @property
     def targets(self) -> pa.Array:
         """Those that have a model, sorted. Some may have no weights."""
-        table = self.files.read_table(TARGET_METRICS, ("split",), columns=["target", "split"])
+        table = self.files.read_table(
+            TARGET_METRICS, as_codes=("split",), columns=["target", "split"]
+        )
         trained = pc.equal(table["split"], "train")
         return table["target"].filter(trained).combine_chunks().cast(self.name_type("target"))
 
@@ -107,7 +117,7 @@ class Run:
         """Which of these targets, the model's own among them in order, each part spans."""
         if self.config.data.target is None:
             return [range(1)]
-        ends = [part[end] for part in self.parts for end in ("first_target", "last_target")]  # type: ignore[literal-required]
+        ends = [end for part in self.parts for end in (part["first_target"], part["last_target"])]
         places = names.lookup(pa.array(ends, self.name_type("target")), targets).reshape(-1, 2)
         return [range(first, last + 1) for first, last in places.tolist()]
 
@@ -127,8 +137,7 @@ class Run:
 
     @property
     def weights(self) -> pa.Table:
-        parts = [self.shared, *self.parts] if self.shared else self.parts
-        return pa.concat_tables([self.files.read_table(part["weights"]) for part in parts])
+        return pa.concat_tables(self.files.read_table(part["weights"]) for part in self._all_parts)
 
     def target_called(self, name: str) -> Any:
         """The target that this text names, in the type of the run's targets."""

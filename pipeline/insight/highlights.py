@@ -43,7 +43,8 @@ class Standings:
                 sizes = trained["examples"].take(pc.index_in(table["target"], trained["target"]))
                 table = table.drop_columns("split").add_column(1, "trained_on", sizes.fill_null(0))
                 enough = pc.greater_equal(table["examples"], ENOUGH_EXAMPLES).combine_chunks()
-                return Standings(split, metric, table, ENOUGH_EXAMPLES * (enough.true_count > 1))
+                fewest = ENOUGH_EXAMPLES if enough.true_count > 1 else 0
+                return Standings(split, metric, table, fewest)
         return None
 
     def best_and_worst(self, count: int) -> tuple[Rows, Rows]:

@@ -40,7 +40,7 @@ class Overview:
 
     @property
     def sizes(self) -> dict[str, int]:
-        return {"targets": self.run.manifest["model"]["targets"], "weights": self.run.weight_count}
+        return {"targets": self.run.target_count, "weights": self.run.weight_count}
 
     def leaderboard(self) -> Rows:
         if (sweep := self.sweep) is None:
@@ -59,7 +59,7 @@ class Overview:
             row = {"version": name, "created": run.manifest["created"][:19].replace("T", " ")}
             row["status"] = "in service" if is_serving else "passed" if passed else "rejected"
             row["new_rows"] = run.manifest["rows"]["train"]["rows"]
-            row["targets"] = run.manifest["model"]["targets"]
+            row["targets"] = run.target_count
             rows.append(row | {f"{s}_{metric}": some.get(metric) for s, some in metrics.items()})
         return rows
 

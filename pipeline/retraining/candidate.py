@@ -49,7 +49,7 @@ class Candidate:
             workspace(versions.location / name, identity, config.run.scratch) as space,
             start_runner(config.run) as runner,
         ):
-            refuse_other_files(space.output, [])
+            refuse_other_files(space.output, own=[])
             shards = {"train": list(self.new.values()), **held_out}
             job = training_job(config, shards, space, model=self.start)
             job, ledger = self._without_compacted(job, runner)
@@ -62,7 +62,8 @@ class Candidate:
                 warn_if_ungated(gate, config)
             origin = {"parent": parent, "rebuilt": self.start is None, "lesson": lesson}
             version = {**origin, "gate": gate, "ledger": ledger + self._entries(job)}
-            space.publish(stage_run(job, "retrain", identity, version=version).entries, None)
+            files = stage_run(job, "retrain", identity, version=version)
+            space.publish(files.entries, earlier=None)
         return name
 
     def _without_compacted(self, job: Job, runner: Runner) -> tuple[Job, list[Consumed]]:

@@ -4,15 +4,13 @@ import logging
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from ...learner.metrics import HIGHER_IS_BETTER
 from ..blocks import names
 from ..commands.predict import EVALUATE
 from ..config import Config
 from ..errors import SnowglmError
 from ..folder.manifests import model_settings
-from ..folder.results import leading_metric, overall_metrics
+from ..folder.results import Metrics, leading_metric, overall_metrics
 from ..folder.run import Run
 from ..job import Job
 from ..runners import Runner
@@ -32,7 +30,8 @@ def score_in_service(job: Job, runner: Runner, serving: Run) -> Job | None:
     config = serving.config.model_copy(update={"data": data, "run": job.config.run})
     folder = job.scratch / "in-service"
     try:
-        scored = runner.run(EVALUATE, Job(config, "evaluate", shards, folder, folder, serving))
+        scoring = Job(config, "evaluate", shards, scratch=folder, staging=folder, model=serving)
+        scored = runner.run(EVALUATE, scoring)
     except SnowglmError:
         if job.model:
             raise
@@ -48,17 +47,17 @@ def judge(candidate: Job, in_service: Job | None) -> dict[str, Any]:
     if in_service:
         gate["before"] = {split: overall_metrics(in_service, split) for split in in_service.shards}
         if metric in gate["before"].get("test", {}):
-            pairs = {"in_service": (in_service, candidate), "candidate": (candidate, in_service)}
-            for role, (job, rival) in pairs.items():
-                gate[role] = overall_metrics(job, "test", among=_scored_by(rival, job))[metric]
+            gate["in_service"] = _test_metrics(in_service, rival=candidate)[metric]
+            gate["candidate"] = _test_metrics(candidate, rival=in_service)[metric]
     return gate | {"margin": config.retrain.margin, "passed": passes(gate, config)}
 
 
-def _scored_by(rival: Job, job: Job) -> np.ndarray | None:
-    """Which of a job's targets its rival can score too. None is all."""
+def _test_metrics(job: Job, rival: Job) -> Metrics:
+    """On the targets that the rival can score too."""
     if rival.config.data.target is None or rival.config.learner.pool:
-        return None
-    return names.lookup(job.survey.targets, rival.survey.targets[: rival.survey.known]) >= 0
+        return overall_metrics(job, "test")
+    places = names.lookup(job.survey.targets, rival.survey.targets[: rival.survey.known])
+    return overall_metrics(job, "test", among=places >= 0)
 
 
 def passes(gate: dict[str, Any], config: Config) -> bool:

@@ -104,7 +104,7 @@ class Versions:
         doomed = dict(self._readable(name for name in names if name not in spared))
         # A killed call may have left a folder with just its lock or its staging.
         for name in (n for n in self._folders() if n in doomed or n not in names):
-            with workspace(self.location / name, MANIFEST, None) as space:
+            with workspace(self.location / name, "withdrawn", scratch_root=None) as space:
                 if name in doomed:
                     space.withdraw(doomed[name].manifest)
             (self.location / name).delete_if_empty()

@@ -40,7 +40,8 @@ class Beam:
             execution.start()
             while not execution.ended.wait(_REPORT_EVERY_SECONDS):
                 if PROGRESS.isEnabledFor(logging.DEBUG) and (latest := graph.progress(ticket)):
-                    report(steps[latest[0]], *latest[1:])
+                    number, finished, total = latest
+                    report(steps[number], finished, total)
         finally:
             ticket.revoke()
             execution.stop()

@@ -54,11 +54,11 @@ class Processes:
         ticket.folder.delete()
         return job
 
-    def _submit(self, *arguments: Any) -> Future:
+    def _submit(self, work: Callable[[Job, Any], Any], ticket: Ticket, number: int) -> Future:
         # Workers start here, and inherit the mask. On Ctrl-C it is this process that stops them.
         before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         try:
-            return self._pool.submit(_work, *arguments)
+            return self._pool.submit(_work, work, ticket, number)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
