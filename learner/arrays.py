@@ -38,6 +38,13 @@ SETTING = np.dtype(
 _PREFETCH_EXAMPLES, _PREFETCH_ENTRIES = 6, 96
 
 
+def read_only(values: np.ndarray) -> np.ndarray:
+    """Kernels are compiled apart for writable arrays, so those that get both get just these."""
+    values = values.view()
+    values.flags.writeable = False
+    return values
+
+
 def keyed_codes_start(numeric_columns: int) -> int:
     return NUMERIC + 2 * numeric_columns
 
@@ -98,6 +105,36 @@ class Form(NamedTuple):
     links_on_positive: bool
     averaged: bool
     penalised: bool
+    tabled: bool  # see links.table
+
+
+class Pass(NamedTuple):
+    """The particulars of one call of the loop."""
+
+    is_first: bool  # Only the first pass links features and keeps scores.
+    in_place: bool  # Whether the cells stay in their array.
+    is_held: bool  # Whether the scratch still holds the only model, from the last call.
+    intercept: int
+    starts_at_zero: bool
+    learns_missing: bool  # Whether a missing number is a feature.
+    standing: np.ndarray  # The features that every model has a slot for, first of all.
+    scaling: Scaling
+    settings: np.ndarray
+    outputs: int
+    resting: np.ndarray  # [models]: those to pass over
+    progress: np.ndarray  # [examples, lanes]: receives the scores before each update
+    beliefs: Beliefs
+    hides_last: bool  # Whether those scores leave out the last entry, of strength 1.
+
+
+class Scratch(NamedTuple):
+    slot_after: np.ndarray  # [features]: 1 + a feature's latest slot, so 0 is none
+    table: np.ndarray  # [features], in place of that where the form is tabled
+    slots: np.ndarray
+    strengths: np.ndarray
+    lanes: np.ndarray  # [3, lanes]: scores, losses, steps
+    fit: np.ndarray
+    work: np.ndarray
 
 
 class Model(NamedTuple):
@@ -109,6 +146,7 @@ class Model(NamedTuple):
     first: int  # its slots are first:end
     end: int
     cells: np.ndarray  # [slots, planes, lanes]
+    table: np.ndarray  # [features], in place of the cells where the form is tabled
     tally: np.ndarray  # [lanes, fields]
     settings: np.ndarray  # SETTING [lanes]
     features: np.ndarray  # [slots]
@@ -118,6 +156,7 @@ class Model(NamedTuple):
 class Lesson(NamedTuple):
     """One example, as a rule sees it."""
 
+    head: np.ndarray  # empty, unless the form is tabled
     slots: np.ndarray
     strengths: np.ndarray
     intercept: int  # 1 if the first entry is the intercept, else 0
@@ -151,6 +190,11 @@ def prefetch_ahead(examples: Examples, example: int) -> None:
     """A model's examples lie all over memory, so ask for the next ones early."""
     ahead = min(example + _PREFETCH_EXAMPLES, len(examples.spans) - 1)
     start, end = examples.spans[ahead, 0], examples.spans[ahead, 1]
+    prefetch(examples.spans, 2 * ahead + 32)
+    prefetch(examples.labels, (ahead + 8) * examples.labels.shape[1])
+    prefetch(examples.weights, ahead + 8)
+    prefetch(examples.offsets, (ahead + 8) * examples.offsets.shape[1])
+    prefetch(examples.rows, ahead + 8)
     for entry in range(start, min(end + 15, start + _PREFETCH_ENTRIES), 16):
         prefetch(examples.features, entry)
         prefetch(examples.strengths, entry)

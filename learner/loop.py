@@ -2,14 +2,13 @@
 
 It goes model by model, and through each model's examples in order:
 
-    find the example's slots -> link new features -> score -> assess -> update
+    find the example's links, and make new ones -> score -> assess -> update
 
-While one model trains, its links and the map from features to slots stay in the cache.
+While one model trains, its links stay in the cache.
 """
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,135 +16,23 @@ from .alarms import watchman
 from .arrays import (
     INTERCEPT,
     LINKED,
-    NUMERIC,
     SEEN,
     WEIGHT,
-    Beliefs,
     Examples,
     Form,
     Lesson,
     Links,
     Model,
-    Scaling,
+    Pass,
+    Scratch,
     is_positive,
     offset_of,
     prefetch_ahead,
 )
 from .compiling import inlined, kernel
-from .compiling.machine import add_scaled
 from .families import Family
+from .links import slots, table
 from .rules import Rule
-
-
-class Pass(NamedTuple):
-    """The particulars of one call of the loop."""
-
-    is_first: bool  # Only the first pass links features and keeps scores.
-    in_place: bool  # Whether the cells stay in their array.
-    intercept: int
-    starts_at_zero: bool
-    learns_missing: bool  # Whether a missing number is a feature.
-    standing: np.ndarray  # The features that every model has a slot for, first of all.
-    scaling: Scaling
-    settings: np.ndarray
-    outputs: int
-    resting: np.ndarray  # [models]: those to pass over
-    progress: np.ndarray  # [examples, lanes]: receives the scores before each update
-    beliefs: Beliefs
-    hides_last: bool  # Whether those scores leave out the last entry, of strength 1.
-
-
-class Scratch(NamedTuple):
-    slot_after: np.ndarray  # [features]: 1 + a feature's latest slot, so 0 is none
-    slots: np.ndarray
-    strengths: np.ndarray
-    lanes: np.ndarray  # [3, lanes]: scores, losses, steps
-    fit: np.ndarray
-    work: np.ndarray
-
-
-@inlined
-def _find_slot(feature: int, first: int, end: int, links: Links, s: Scratch) -> tuple:
-    return _claim_slot(feature, s.slot_after[feature], first, end, links, s)
-
-
-@inlined
-def _claim_slot(feature: int, latest: int, first: int, end: int, links: Links, s: Scratch) -> tuple:
-    """Return the feature's slot in the model at first:end, and the model's new end.
-
-    Slots only ascend, so those of earlier models never need clearing. There is no branch,
-    because whether a feature is new is too hard to predict.
-    """
-    known = np.int64(latest)
-    is_new = known <= first
-    slot = end if is_new else known - 1
-    s.slot_after[feature] = slot + 1
-    links.features[np.uint64(end)] = feature
-    return slot, end + is_new
-
-
-@inlined
-def _restore(index: int, first: int, before: Links, after: Links, call: Pass, s: Scratch) -> int:
-    """Bring a model's links over from the last call. Return their end."""
-    features = before.features[before.bounds[index] : before.bounds[index + 1]]
-    for at in range(len(features)):
-        s.slot_after[features[at]] = first + at + 1
-        after.features[first + at] = features[at]
-    if not call.in_place:
-        width = after.cells.shape[1] * after.cells.shape[2]
-        old, new = before.cells[before.bounds[index] :].flat, after.cells[first:].flat
-        for at in range(len(features) * width):
-            new[at] = old[at]
-    return first + len(features)
-
-
-@inlined
-def _gather(
-    examples: Examples, example: int, first: int, end: int, links: Links, call: Pass, s: Scratch
-) -> tuple:
-    """Put an example's slots and strengths in the scratch. Return their count and the new end."""
-    start, stop = examples.spans[example, 0], examples.spans[example, 1]
-    count, numeric = call.intercept, len(call.scaling.centres)
-    if call.intercept:
-        s.slots[0], end = _find_slot(INTERCEPT, first, end, links, s)
-        s.strengths[0] = 1.0
-    numbers, (centres, factors) = examples.strengths[start : start + numeric], call.scaling
-    for column in range(len(numbers)):
-        feature, value = NUMERIC + column, (numbers[column] - centres[column]) * factors[column]
-        if value != value:
-            if not call.learns_missing:
-                continue
-            feature, value = feature + numeric, 1.0
-        slot = np.int64(s.slot_after[np.uint64(feature)]) - 1
-        if slot < first:  # Unlike a keyed feature, a numeric column is hardly ever new.
-            slot, end = _find_slot(feature, first, end, links, s)
-        s.slots[np.uint64(count)], s.strengths[np.uint64(count)] = slot, value
-        count += 1
-    features = examples.features[start + numeric : stop]
-    given = examples.strengths[start + numeric : stop]
-    slots, strengths = s.slots[count:], s.strengths[count:]
-    # All the look-ups first, so that their cache misses overlap.
-    for entry in range(len(features)):
-        slots[entry], strengths[entry] = s.slot_after[features[entry]], given[entry]
-    for entry in range(len(features)):
-        slots[entry], end = _claim_slot(features[entry], slots[entry], first, end, links, s)
-    return count + len(features), end
-
-
-@inlined
-def _dot(model: Model, lesson: Lesson) -> None:
-    """Score each lane, adding from left to right as SNoW does."""
-    if model.form.lanes == 1:
-        total = 0.0
-        for entry in range(len(lesson.slots)):
-            total += model.cells[lesson.slots[entry], WEIGHT, 0] * lesson.strengths[entry]
-        lesson.scores[0] = total
-        return
-    for lane in range(model.lanes):
-        lesson.scores[lane] = 0.0
-    for entry in range(len(lesson.slots)):
-        weights = model.cells[lesson.slots[entry], WEIGHT]
-        add_scaled(lesson.scores, weights, lesson.strengths[entry], model.lanes, None)
 
 
 @functools.cache
@@ -155,6 +42,9 @@ def training_loop(family: Family, rule: Rule, form: Form) -> Callable[..., None]
     update = rule.update_under(family) if rule.update_under else rule.update
     sets_intercept, first_intercept = family.initial_intercept is not None, family.initial_intercept
     has_plain_outputs, gated, on_positive = bool(family.outputs), form.gated, form.links_on_positive
+    store = table if form.tabled else slots
+    take_up, put_down = store.take_up, store.put_down
+    link, gather, dot = store.link, store.gather, store.dot
 
     @inlined
     def begin(model: Model, slot: int, lane: int) -> None:
@@ -180,7 +70,7 @@ def training_loop(family: Family, rule: Rule, form: Form) -> Callable[..., None]
 
     @inlined
     def judge(model: Model, lesson: Lesson) -> None:
-        _dot(model, lesson)
+        dot(model, lesson)
         rescore(model, lesson)
         for lane in range(model.lanes):
             is_plain = has_plain_outputs and lane % model.outputs > 0
@@ -200,25 +90,25 @@ def training_loop(family: Family, rule: Rule, form: Form) -> Callable[..., None]
         end = 0
         for index in range(len(tallies)):
             first, tally = end, tallies[index]
-            end = started = _restore(index, first, before, after, call, s)
+            end = started = first + before.bounds[index + 1] - before.bounds[index]
+            if not call.is_held:
+                take_up(index, first, before, after, call, s)
             earliest, stop = examples.bounds[index], examples.bounds[index + 1]
-            if earliest == stop or call.resting[index]:
-                after.bounds[index + 1] = end
-                continue
-            for feature in call.standing:
-                _, end = _find_slot(feature, first, end, after, s)
+            learns = earliest < stop and not call.resting[index]
+            for feature in call.standing[: len(call.standing) * learns]:
+                end = link(feature, first, end, after, s)
 
             # The last example comes twice, the second time only to see what its update did.
-            for turn in range(earliest, stop + 1):
+            for turn in range(earliest, stop + 1 if learns else earliest):
                 example = min(turn, stop - 1)
                 prefetch_ahead(examples, example)
-                count, end = _gather(examples, example, first, end, after, call, s)
+                head, found, strengths, end = gather(examples, example, first, end, after, call, s)
                 model = Model(
-                    *(form, lanes, outputs, first, end, after.cells, tally),
+                    *(form, lanes, outputs, first, end, after.cells, s.table, tally),
                     *(call.settings, after.features, call.beliefs),
                 )
                 lesson = Lesson(
-                    *(s.slots[:count], s.strengths[:count], call.intercept),
+                    *(head, found, strengths, call.intercept),
                     *(examples.labels[example], examples.weights[example]),
                     *(examples.offsets[example], s.lanes[0], s.fit, s.lanes[1], s.lanes[2]),
                     s.work,
@@ -241,7 +131,7 @@ def training_loop(family: Family, rule: Rule, form: Form) -> Callable[..., None]
                     for lane in range(lanes):
                         call.progress[example, lane] = lesson.scores[lane]
                         if call.hides_last:
-                            last = after.cells[s.slots[count - 1], WEIGHT, lane]
+                            last = after.cells[found[-1], WEIGHT, lane]
                             call.progress[example, lane] -= last
                     is_new = False
                     linked = on_positive and count_sightings(model, lesson)
@@ -253,6 +143,8 @@ def training_loop(family: Family, rule: Rule, form: Form) -> Callable[..., None]
                 for lane in range(lanes):
                     watch(model, lesson, lane, examples.rows[example], turn == stop)
                     tally[lane, SEEN] += turn < stop
+            if len(tallies) > 1:  # The only model is held for the next call.
+                put_down(first, end, after, s)
             after.bounds[index + 1] = end
 
     return kernel(learn, family.name, rule.name, form)

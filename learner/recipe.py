@@ -92,14 +92,18 @@ class Recipe:
             or (len(self.standing) and shows_slots and not self.is_auto)
         )
         outputs = len(self.family.outputs) or int(self.family.label == "number")
+        lanes = outputs if self.groups == 1 and not self.one_vs_all else 0
+        penalised = bool(self.settings["l1"].any() or self.settings["l2"].any())
+        is_bare = lanes == 1 and self.starts_at_zero and not (gated or self.averaged or penalised)
         return Form(
-            lanes=outputs if self.groups == 1 and not self.one_vs_all else 0,
+            lanes=lanes,
             outputs=outputs,
             one_vs_all=self.one_vs_all,
             gated=bool(gated),
             links_on_positive=self.links_on_positive,
             averaged=self.averaged,
-            penalised=bool(self.settings["l1"].any() or self.settings["l2"].any()),
+            penalised=penalised,
+            tabled=is_bare and self.rule.takes_table,
         )
 
     def for_classes(self, count: int) -> "Recipe":

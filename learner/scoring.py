@@ -2,14 +2,24 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .arrays import INTERCEPT, NUMERIC, PRIOR, UNLINKED, Examples, keyed_codes_start, prefetch_ahead
+from .arrays import (
+    INTERCEPT,
+    NUMERIC,
+    PRIOR,
+    UNLINKED,
+    Examples,
+    keyed_codes_start,
+    prefetch_ahead,
+    read_only,
+)
 from .compiling import inlined, kernel
 from .compiling.machine import add_scaled
 from .families import MEAN, Family
+from .links.table import NO_LINK, is_unlinked
 
 
 class Weights(NamedTuple):
@@ -42,24 +52,29 @@ def add_scores(
 ) -> None:
     """Add each example's score under its model to ``scores`` [examples, lanes]."""
     lanes = scores.shape[1]
-    scratch = np.zeros(feature_count, np.uint32), np.zeros(lanes)
-    values = weights.values.view()
-    values.flags.writeable = False  # As they are when read from a file, to compile just once.
-    arrays = weights.bounds, weights.features, values
-    _scoring_loop(lanes == 1)(examples, *arrays, numeric_columns, intercept, *scratch, scores)
+    lookup = np.full(feature_count, NO_LINK) if lanes == 1 else np.zeros(feature_count, np.uint32)
+    arrays = weights.bounds, weights.features, read_only(weights.values)
+    loop = _scoring_loop(lanes == 1)
+    loop(examples, *arrays, numeric_columns, intercept, lookup, np.zeros(lanes), scores)
 
 
 @functools.cache
 def _scoring_loop(one_lane: bool) -> Callable[..., None]:
+    """The lookup holds by feature the weight of one lane, or 1 + the slot of several."""
+    blank = NO_LINK if one_lane else 0
+
     @inlined
-    def add(total: float, sums: np.ndarray, values: np.ndarray, slot: int, by: float) -> float:
-        """One lane sums in a register, and several in ``sums``. Slot -1 adds nothing."""
+    def add(total: float, sums: np.ndarray, values: np.ndarray, found: Any, by: float) -> float:
+        """One lane sums in a register, and several in ``sums``."""
         if one_lane:
-            weight = values[np.uint64(max(slot, 0)), 0]
-            return total + (weight if slot >= 0 else 0.0) * by
-        if slot >= 0:
-            add_scaled(sums, values[slot], by, len(sums), None)
+            return total + found * by
+        if found:
+            add_scaled(sums, values[np.int64(found) - 1], by, len(sums), None)
         return total
+
+    @inlined
+    def either(found: Any, otherwise: Any) -> Any:
+        return otherwise if (is_unlinked(found) if one_lane else found == 0) else found
 
     def score(
         examples: Examples,
@@ -68,50 +83,43 @@ def _scoring_loop(one_lane: bool) -> Callable[..., None]:
         values: np.ndarray,
         numeric: int,
         intercept: bool,
-        slot_after: np.ndarray,
+        lookup: np.ndarray,
         sums: np.ndarray,
         scores: np.ndarray,
     ) -> None:
         for model in range(len(bounds) - 1):
-            first = bounds[model]
-            if first == bounds[model + 1] or examples.bounds[model] == examples.bounds[model + 1]:
+            first, end = bounds[model], bounds[model + 1]
+            if first == end or examples.bounds[model] == examples.bounds[model + 1]:
                 continue
-            for slot in range(first, bounds[model + 1]):
-                slot_after[features[slot]] = slot + 1
-            unlinked = _slot_of(UNLINKED, slot_after, first, -1)
+            for slot in range(np.uint64(first), np.uint64(end)):
+                lookup[features[slot]] = values[slot, 0] + 0.0 if one_lane else slot + 1
+            unlinked = lookup[UNLINKED]
             for example in range(examples.bounds[model], examples.bounds[model + 1]):
                 prefetch_ahead(examples, example)
                 start, stop = examples.spans[example, 0], examples.spans[example, 1]
                 total = 0.0
                 if intercept:
-                    slot = _slot_of(INTERCEPT, slot_after, first, unlinked)
-                    total = add(total, sums, values, slot, 1.0)
-                for column in range(numeric):
-                    value: float = np.float64(examples.strengths[start + column])
-                    slot = _slot_of(NUMERIC + column, slot_after, first, unlinked)
+                    total = add(total, sums, values, either(lookup[INTERCEPT], unlinked), 1.0)
+                numbers = examples.strengths[start : start + numeric]
+                for column in range(len(numbers)):
+                    found, value = either(lookup[NUMERIC + column], unlinked), numbers[column]
                     if value != value:
-                        value, slot = (
-                            1.0,
-                            _slot_of(NUMERIC + numeric + column, slot_after, first, -1),
-                        )
-                    total = add(total, sums, values, slot, value)
+                        found, value = lookup[NUMERIC + numeric + column], 1.0
+                    total = add(total, sums, values, found, value)
                 codes = examples.features[start + numeric : stop]
                 strengths = examples.strengths[start + numeric : stop]
                 for entry in range(len(codes)):
-                    slot = _slot_of(codes[entry], slot_after, first, unlinked)
-                    total = add(total, sums, values, slot, np.float64(strengths[entry]))
-                total = add(total, sums, values, _slot_of(PRIOR, slot_after, first, -1), 1.0)
+                    found = lookup[codes[entry]]
+                    found = either(found, unlinked) if unlinked else found
+                    total = add(total, sums, values, found, strengths[entry])
+                total = add(total, sums, values, lookup[PRIOR], 1.0)
                 for lane in range(len(sums)):
                     scores[example, lane] += total if one_lane else sums[lane]
                     sums[lane] = 0.0
+            for feature in features[first:end]:
+                lookup[feature] = blank
 
     return kernel(score, one_lane)
-
-
-@inlined
-def _slot_of(feature: int, slot_after: np.ndarray, first: int, otherwise: int) -> int:
-    known = np.int64(slot_after[feature])
-    return int(known) - 1 if known > first else otherwise
 
 
 def means(family: Family, scores: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The state of some models in training, and the weights that it stands for."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,14 +11,31 @@ from .arrays import (
     PRIOR,
     SEEN,
     UNLINKED,
+    WEIGHT,
     Examples,
     Links,
+    Pass,
+    Scratch,
     keyed_codes_start,
 )
-from .loop import Pass, Scratch, training_loop
+from .links.table import NO_LINK
+from .loop import training_loop
 from .recipe import Recipe
 from .rules import RULES, auto
 from .scoring import Weights
+
+
+class _Bench(NamedTuple):
+    """The arrays that the loop works in. A lone model stays in them from one chunk to the next."""
+
+    features: np.ndarray
+    cells: np.ndarray
+    slot_after: np.ndarray
+    table: np.ndarray
+
+    @property
+    def feature_count(self) -> int:
+        return len(self.slot_after) + len(self.table)
 
 
 class Training:
@@ -30,7 +48,16 @@ class Training:
         self.adopt(Links(np.zeros(models + 1, np.int64), np.zeros(0, np.uint32), self._cells(0)))
 
     def adopt(self, links: Links) -> None:
-        self.links, self._room = links, links.cells
+        self._links = links
+        self._held: _Bench | None = None
+
+    @property
+    def links(self) -> Links:
+        """Whoever gets them may change their cells."""
+        if self._held and self.recipe.form.tabled:
+            self._links.cells[:, WEIGHT, 0] = self._held.table.take(self._links.features)
+            self._held = None
+        return self._links
 
     @property
     def features(self) -> np.ndarray:
@@ -49,45 +76,68 @@ class Training:
         return np.repeat(self.tallies[..., field], np.diff(self.links.bounds), axis=0)
 
     def recode(self, new_codes: np.ndarray) -> None:
-        self.links = self.links._replace(features=new_codes[self.features])
+        self.adopt(self.links._replace(features=new_codes.take(self.features)))
 
     def learn(
         self, examples: Examples, feature_count: int, is_first_pass: bool, hides_last: bool = False
     ) -> np.ndarray:
         """Learn a chunk. In the first pass, return each example's scores before its update."""
-        recipe, before = self.recipe, self.links
-        lengths = examples.spans[:, 1] - examples.spans[:, 0] + 1
+        recipe, before = self.recipe, self._links
+        lengths = examples.spans[:, 1] - examples.spans[:, 0]
         room = len(before.features)
         if is_first_pass:
-            entries = np.diff(np.concatenate([[0], np.cumsum(lengths)])[examples.bounds])
+            entries = np.diff(np.concatenate([[0], np.cumsum(lengths + 1)])[examples.bounds])
             most = np.diff(before.bounds) + entries + len(recipe.standing)
             room = int(np.minimum(most, feature_count).sum())
-        # Untouched pages cost nothing, so room for the worst case is only virtual.
-        in_place = not is_first_pass or (len(self.tallies) == 1 and room <= len(self._room))
-        if not in_place:
-            self._room = self._cells(room + room // 4 * (len(self.tallies) == 1))
-        after = Links(np.zeros_like(before.bounds), np.empty(room + 1, np.uint32), self._room)
-        longest = int(lengths.max(initial=0)) + 2 * len(recipe.scaling.centres)
+        held = self._held
+        if not (held and room <= len(held.cells) and feature_count <= held.feature_count):
+            held, before = None, self.links
+        bench = held or self._new_bench(room, feature_count, keeps_cells=not is_first_pass)
+        after = Links(np.zeros_like(before.bounds), bench.features, bench.cells)
+        longest = int(lengths.max(initial=0)) + keyed_codes_start(len(recipe.scaling.centres))
         scratch = Scratch(
-            slot_after=np.zeros(feature_count, np.uint32),
+            slot_after=bench.slot_after,
+            table=bench.table,
             slots=np.empty(longest, np.uint32),
-            strengths=np.empty(longest),
+            strengths=np.full(longest, np.nan),
             lanes=np.zeros((3, recipe.lanes)),
             fit=np.zeros((recipe.lanes, 3)),
             work=np.zeros(auto.work_shape(recipe.beliefs)),
         )
-        progress = np.empty((len(lengths) * is_first_pass, recipe.lanes))
         call = Pass(
-            *(is_first_pass, in_place, int(recipe.intercept), recipe.starts_at_zero),
-            recipe.is_auto,
-            *(recipe.standing, recipe.scaling, recipe.settings, recipe.outputs),
-            *(self.resting, progress, recipe.beliefs, hides_last),
+            is_first=is_first_pass,
+            in_place=not is_first_pass,
+            is_held=held is not None,
+            intercept=int(recipe.intercept),
+            starts_at_zero=recipe.starts_at_zero,
+            learns_missing=recipe.is_auto,
+            standing=recipe.standing,
+            scaling=recipe.scaling,
+            settings=recipe.settings,
+            outputs=recipe.outputs,
+            resting=self.resting,
+            progress=np.empty((len(lengths) * is_first_pass, recipe.lanes)),
+            beliefs=recipe.beliefs,
+            hides_last=hides_last,
         )
         loop = training_loop(recipe.family, recipe.rule, recipe.form)
         loop(examples, before, after, self.tallies, call, scratch)
         used = after.bounds[-1]
-        self.links = Links(after.bounds, after.features[:used], after.cells[:used])
-        return progress
+        self._links = Links(after.bounds, after.features[:used], after.cells[:used])
+        self._held = bench if len(self.tallies) == 1 else None
+        return call.progress
+
+    def _new_bench(self, room: int, feature_count: int, keeps_cells: bool) -> _Bench:
+        if len(self.tallies) == 1:  # So that it lasts for some chunks.
+            room, feature_count = room + room // 4, feature_count + feature_count // 8
+        tabled = self.recipe.form.tabled
+        return _Bench(
+            features=np.empty(room + 1, np.uint32),
+            # Untouched pages cost nothing, so room for the worst case is only virtual.
+            cells=self._links.cells if keeps_cells else self._cells(room),
+            slot_after=np.zeros(0 if tabled else feature_count, np.uint32),
+            table=np.full(feature_count if tabled else 0, NO_LINK),
+        )
 
     def census(self) -> "Training":
         """Blank models that only link, to count the links that these will have."""

@@ -10,6 +10,7 @@ from ..arrays import SEEN, WEIGHT, Lesson, Model, is_linked
 from ..compiling import inlined
 from ..compiling.machine import add_scaled
 from ..families import SLOPE
+from ..links import table
 from .rule import MISTAKE_DRIVEN, ON_LINE, Rule, mistake, pace, register
 
 if TYPE_CHECKING:
@@ -72,7 +73,9 @@ def set_gradient_steps(model: Model, lesson: Lesson) -> None:
 def gradient_descent(model: Model, lesson: Lesson) -> None:
     """w += rate × slope × s."""
     set_gradient_steps(model, lesson)
-    if model.form.penalised or model.form.averaged:
+    if model.form.tabled:
+        table.add_step(model, lesson, lesson.steps[0])
+    elif model.form.penalised or model.form.averaged:
         for lane in range(model.lanes):
             _step_lane(model, lesson, lane, lesson.steps[lane])
     else:
@@ -86,7 +89,10 @@ def perceptron(model: Model, lesson: Lesson) -> None:
         sign = mistake(model, lesson, lane)
         if sign != 0:
             step = sign * model.settings[lane].rate * pace(model, lesson, lane)
-            _step_lane(model, lesson, lane, step)
+            if model.form.tabled:
+                table.add_step(model, lesson, step)
+            else:
+                _step_lane(model, lesson, lane, step)
 
 
 def _last_or_average(training: "Training") -> np.ndarray:
@@ -110,6 +116,7 @@ _GD = register(
         publish=_last_or_average,
         fade=_fade,
         additive=True,
+        takes_table=True,
     )
 )
 _PERCEPTRON_KEYS = {**_GD.keys, **MISTAKE_DRIVEN, "rate": 0.1, "threshold": 0.0}

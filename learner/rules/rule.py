@@ -64,6 +64,8 @@ class Rule:
     can_explode: bool = True
     additive: bool = False
     """Whether weights may take any value, and so columns may be centred."""
+    takes_table: bool = False
+    """Whether its update also works where the form is tabled."""
     uses_family: bool = True
     """If not, it classifies by the bare score."""
     objection: Callable[[Any], str | None] = lambda learner: None

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ...learner.arrays import read_only
 from ...learner.compiling import kernel
-from .names import Names, joined, read_only, spelled
+from .names import Names, joined, spelled
 from .vocabulary import Vocabulary, unify
 
 _MATRICES = ("span", "label")

@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...learner.arrays import read_only
+
 INTEGER, TEXT = pa.int64(), pa.string()
 Names: TypeAlias = pa.Array | range
 """A range stands for those integers, whether or not all of them occur."""
@@ -23,13 +25,6 @@ def view(array: pa.Array) -> np.ndarray:
     return read_only(
         np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
     )
-
-
-def read_only(values: np.ndarray) -> np.ndarray:
-    """Kernels are compiled apart for writable arrays, so those that get both get just these."""
-    values = values.view()
-    values.flags.writeable = False
-    return values
 
 
 def arrow(values: np.ndarray, valid: np.ndarray | None = None) -> pa.Array:

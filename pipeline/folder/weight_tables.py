@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ...learner.arrays import read_only
 from ...learner.compiling import kernel
 from ...learner.scoring import Weights
 from ..blocks import names
@@ -173,7 +174,7 @@ def _spell(
     columns = np.zeros(0, np.int32) if vocabulary.columns is None else vocabulary.columns
     feature = np.empty(len(codes), np.int32)
     key = np.empty(len(codes), np.int64 if key_type == INTEGER else np.int32)
-    tables = names.read_only(columns), names.read_only(lookup)
+    tables = read_only(columns), read_only(lookup)
     _spell_codes(codes, vocabulary.reserved, *tables, first, feature, key)
     return feature, key, codes >= vocabulary.reserved
 

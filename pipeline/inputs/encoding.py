@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ...learner.arrays import NUMERIC, keyed_codes_start
+from ...learner.arrays import NUMERIC, keyed_codes_start, read_only
 from ...learner.compiling import kernel
 from ..blocks.block import Arena, Block
-from ..blocks.names import Names, read_only
+from ..blocks.names import Names
 from ..blocks.vocabulary import Vocabulary
 from ..config import Data, Sparse
 from . import columns

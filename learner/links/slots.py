@@ -1,0 +1,93 @@
+"""Links side by side in the order of first sight, with a map from features to those slots."""
+
+import numpy as np
+
+from ..arrays import INTERCEPT, NUMERIC, WEIGHT, Examples, Lesson, Links, Model, Pass, Scratch
+from ..compiling import inlined
+from ..compiling.machine import add_scaled
+
+
+@inlined
+def take_up(index: int, first: int, before: Links, after: Links, call: Pass, s: Scratch) -> None:
+    """Bring a model's links over from the last call, to the slots from ``first`` on."""
+    features = before.features[before.bounds[index] : before.bounds[index + 1]]
+    for at in range(len(features)):
+        s.slot_after[features[at]] = first + at + 1
+        after.features[first + at] = features[at]
+    if not call.in_place:
+        width = after.cells.shape[1] * after.cells.shape[2]
+        old, new = before.cells[before.bounds[index] :].flat, after.cells[first:].flat
+        for at in range(len(features) * width):
+            new[at] = old[at]
+
+
+@inlined
+def put_down(first: int, end: int, links: Links, s: Scratch) -> None:
+    """Nothing to do: slots only ascend, so those of earlier models never need clearing."""
+
+
+@inlined
+def link(feature: int, first: int, end: int, links: Links, s: Scratch) -> int:
+    """Give a feature a slot in the model at first:end, unless it has one. Return the new end."""
+    return _claim(feature, s.slot_after[feature], first, end, links, s)[1]
+
+
+@inlined
+def _claim(feature: int, latest: int, first: int, end: int, links: Links, s: Scratch) -> tuple:
+    """There is no branch, because whether a feature is new is too hard to predict."""
+    known = np.int64(latest)
+    is_new = known <= first
+    slot = end if is_new else known - 1
+    s.slot_after[feature] = slot + 1
+    links.features[np.uint64(end)] = feature
+    return slot, end + is_new
+
+
+@inlined
+def gather(
+    examples: Examples, example: int, first: int, end: int, links: Links, call: Pass, s: Scratch
+) -> tuple:
+    """Link an example's features. Return its head, slots and strengths, and the new end."""
+    start, stop = examples.spans[example, 0], examples.spans[example, 1]
+    count, numeric = call.intercept, len(call.scaling.centres)
+    if call.intercept:
+        s.slots[0], end = _claim(INTERCEPT, s.slot_after[INTERCEPT], first, end, links, s)
+        s.strengths[0] = 1.0
+    numbers, (centres, factors) = examples.strengths[start : start + numeric], call.scaling
+    for column in range(len(numbers)):
+        feature, value = NUMERIC + column, (numbers[column] - centres[column]) * factors[column]
+        if value != value:
+            if not call.learns_missing:
+                continue
+            feature, value = feature + numeric, 1.0
+        slot = np.int64(s.slot_after[np.uint64(feature)]) - 1
+        if slot < first:  # Unlike a keyed feature, a numeric column is hardly ever new.
+            slot, end = _claim(feature, 0, first, end, links, s)
+        s.slots[np.uint64(count)], s.strengths[np.uint64(count)] = slot, value
+        count += 1
+    features = examples.features[start + numeric : stop]
+    given = examples.strengths[start + numeric : stop]
+    slots, strengths = s.slots[count:], s.strengths[count:]
+    # All the look-ups first, so that their cache misses overlap.
+    for entry in range(len(features)):
+        slots[entry], strengths[entry] = s.slot_after[features[entry]], given[entry]
+    for entry in range(len(features)):
+        slots[entry], end = _claim(features[entry], slots[entry], first, end, links, s)
+    count += len(features)
+    return s.strengths[:0], s.slots[:count], s.strengths[:count], end
+
+
+@inlined
+def dot(model: Model, lesson: Lesson) -> None:
+    """Score each lane, adding from left to right as SNoW does."""
+    if model.form.lanes == 1:
+        total = 0.0
+        for entry in range(len(lesson.slots)):
+            total += model.cells[lesson.slots[entry], WEIGHT, 0] * lesson.strengths[entry]
+        lesson.scores[0] = total
+        return
+    for lane in range(model.lanes):
+        lesson.scores[lane] = 0.0
+    for entry in range(len(lesson.slots)):
+        weights = model.cells[lesson.slots[entry], WEIGHT]
+        add_scaled(lesson.scores, weights, lesson.strengths[entry], model.lanes, None)
