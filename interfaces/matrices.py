@@ -83,7 +83,10 @@ class Columns:
             return self._listed(sparse.csr_array(np.asarray(X) if isinstance(X, pa.Table) else X))
         if isinstance(X, pa.Table):
             return X.rename_columns(self.names)
-        return _by_column(X.toarray() if sparse.issparse(X) else X, self.names)
+        X = X.toarray() if sparse.issparse(X) else X
+        if self.apart or X.flags.f_contiguous:
+            return _by_column(X, self.names)
+        return columns.matrix_table(X)
 
     def weights(self, run: Run, width: int) -> tuple[np.ndarray, np.ndarray]:
         """For each of a run's outputs or classes: the weights of the columns, and the intercept."""

@@ -35,7 +35,7 @@ SETTING = np.dtype(
 )
 """The numbers in which the lanes of one pass may differ."""
 
-_PREFETCH_EXAMPLES, _PREFETCH_ENTRIES = 6, 96
+_PREFETCH_EXAMPLES, _PREFETCH_ENTRIES = 6, 256
 
 
 def read_only(values: np.ndarray) -> np.ndarray:
@@ -53,7 +53,8 @@ class Examples(NamedTuple):
     """Examples grouped by model, each group in the order of learning.
 
     An example's entries are ``spans[e, 0]:spans[e, 1]`` of ``features`` and ``strengths``, which
-    the examples of one row share. All numeric columns come first, NaN where missing.
+    the examples of one row share. All numeric columns come first, with code 0, and NaN where
+    missing.
     """
 
     bounds: np.ndarray  # int64 [models + 1]
@@ -186,7 +187,7 @@ def offset_of(offsets: np.ndarray, lane: int) -> float:
 
 
 @inlined
-def prefetch_ahead(examples: Examples, example: int) -> None:
+def prefetch_ahead(examples: Examples, example: int, numeric: int = 0) -> None:
     """A model's examples lie all over memory, so ask for the next ones early."""
     ahead = min(example + _PREFETCH_EXAMPLES, len(examples.spans) - 1)
     start, end = examples.spans[ahead, 0], examples.spans[ahead, 1]
@@ -196,7 +197,7 @@ def prefetch_ahead(examples: Examples, example: int) -> None:
     prefetch(examples.offsets, (ahead + 8) * examples.offsets.shape[1])
     prefetch(examples.rows, ahead + 8)
     for entry in range(start, min(end + 15, start + _PREFETCH_ENTRIES), 16):
-        prefetch(examples.features, entry)
+        prefetch(examples.features, max(entry, start + numeric))  # Numbers need no codes.
         prefetch(examples.strengths, entry)
         if examples.strengths.itemsize == 8:
             prefetch(examples.strengths, entry + 8)

@@ -101,7 +101,7 @@ def training_loop(family: Family, rule: Rule, form: Form) -> Callable[..., None]
             # The last example comes twice, the second time only to see what its update did.
             for turn in range(earliest, stop + 1 if learns else earliest):
                 example = min(turn, stop - 1)
-                prefetch_ahead(examples, example)
+                prefetch_ahead(examples, example, len(call.scaling.centres))
                 head, found, strengths, end = gather(examples, example, first, end, after, call, s)
                 model = Model(
                     *(form, lanes, outputs, first, end, after.cells, s.table, tally),

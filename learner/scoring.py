@@ -55,6 +55,7 @@ def add_scores(
     lookup = np.full(feature_count, NO_LINK) if lanes == 1 else np.zeros(feature_count, np.uint32)
     arrays = weights.bounds, weights.features, read_only(weights.values)
     loop = _scoring_loop(lanes == 1)
+    examples = examples._replace(strengths=read_only(examples.strengths))
     loop(examples, *arrays, numeric_columns, intercept, lookup, np.zeros(lanes), scores)
 
 
@@ -95,7 +96,7 @@ def _scoring_loop(one_lane: bool) -> Callable[..., None]:
                 lookup[features[slot]] = values[slot, 0] + 0.0 if one_lane else slot + 1
             unlinked = lookup[UNLINKED]
             for example in range(examples.bounds[model], examples.bounds[model + 1]):
-                prefetch_ahead(examples, example)
+                prefetch_ahead(examples, example, numeric)
                 start, stop = examples.spans[example, 0], examples.spans[example, 1]
                 total = 0.0
                 if intercept:

@@ -17,6 +17,7 @@ from .arrays import (
     Pass,
     Scratch,
     keyed_codes_start,
+    read_only,
 )
 from .links.table import NO_LINK
 from .loop import training_loop
@@ -121,6 +122,7 @@ class Training:
             hides_last=hides_last,
         )
         loop = training_loop(recipe.family, recipe.rule, recipe.form)
+        examples = examples._replace(strengths=read_only(examples.strengths))
         loop(examples, before, after, self.tallies, call, scratch)
         used = after.bounds[-1]
         self._links = Links(after.bounds, after.features[:used], after.cells[:used])

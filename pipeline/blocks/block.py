@@ -25,7 +25,7 @@ class Arena(NamedTuple):
     @staticmethod
     def of(size: int, needs_float64: bool) -> "Arena":
         strengths = np.empty(size, np.float64 if needs_float64 else np.float32)
-        return Arena(np.empty(size, np.uint32), strengths)
+        return Arena(np.zeros(size, np.uint32), strengths)
 
 
 @dataclass

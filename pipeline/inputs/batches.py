@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..storage import Location
+from .columns import MATRIX, has_matrix
 from .parquet import parquet_reader
 from .pieces import Piece, arrow_reader, naming_damage
 
@@ -57,7 +58,7 @@ def _read_each(
         stored = [name for name in wanted if name not in from_path]
         with naming_damage(piece.shard):
             if isinstance(piece.source, pa.Table):
-                batches = piece.source.select(stored).to_batches(batch_rows)
+                batches = _selected(piece.source, stored).to_batches(batch_rows)
             elif piece.is_parquet:
                 if piece.source != source:
                     source, reader = piece.source, parquet_reader(piece.source, as_codes)
@@ -76,3 +77,9 @@ def _read_each(
                 yield batch
             if rows != piece.rows:
                 raise OSError("it changed while it was being read")
+
+
+def _selected(table: pa.Table, names: list[str]) -> pa.Table:
+    if has_matrix(table.schema) and (within := set(names) - set(table.column_names)):
+        names = [MATRIX, *(name for name in names if name not in within)]
+    return table.select(names)

@@ -7,6 +7,7 @@ from pyarrow import types
 
 from ..blocks.names import INTEGER, TEXT, Names, arrow, filled, intern, recode, spelled, view
 
+MATRIX = "(numeric)"
 STRINGS = pa.string(), pa.large_string(), pa.string_view()
 _FLOATS = pa.float64(), pa.float32()
 _SMALL_INTEGERS = pa.int8(), pa.uint8(), pa.int16(), pa.uint16()
@@ -18,6 +19,16 @@ class BadValue(Exception):
 
     def __init__(self, index: int, cause: str, column: str = "") -> None:
         self.index, self.cause, self.column = index, cause, column
+
+
+def matrix_table(rows: np.ndarray) -> pa.Table:
+    """A table whose one column stands for all of ``data.numeric``, so that none need be copied."""
+    lists = pa.FixedSizeListArray.from_arrays(arrow(rows), rows.shape[1])
+    return pa.table({MATRIX: lists}, metadata={MATRIX: ""})
+
+
+def has_matrix(schema: pa.Schema) -> bool:
+    return MATRIX.encode() in (schema.metadata or ())
 
 
 def is_list(kind: pa.DataType) -> bool:

@@ -1,23 +1,25 @@
 """From a batch's feature columns to rows of (feature code, strength) entries."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from ...learner.arrays import NUMERIC, keyed_codes_start, read_only
+from ...learner.arrays import keyed_codes_start, read_only
 from ...learner.compiling import kernel
 from ..blocks.block import Arena, Block
 from ..blocks.names import Names
 from ..blocks.vocabulary import Vocabulary
 from ..config import Data, Sparse
 from . import columns
-from .columns import BadValue
+from .columns import MATRIX, BadValue
 from .examples import Found, blaming, require_equal_lengths
 
 _FINE, _INEXACT = -1, -2
 _NO_VALUES = read_only(np.zeros(0, np.float32))
 _COLUMNS_AT_ONCE = 16
+_INFINITE = "an infinite value can't be learned from"
 
 
 class _Keyed(NamedTuple):
@@ -45,25 +47,73 @@ def encode(
     sizes *= active
     ends = np.cumsum(sizes)
     size = int(ends[-1]) if len(ends) else 0
-    arena, first = (Arena.of(size, room), 0) if isinstance(room, bool) else (room, start)
-    if first + size > len(arena.features):
+    if isinstance(room, Arena) and start + size > len(room.features):
         raise BadValue(0, "the file holds more values than it declares", data.keyed[0].keys)
-    spans = np.repeat((ends - sizes + first)[:, None], 2, axis=1)
+    first = start if isinstance(room, Arena) else 0
+    spans = np.empty((len(batch), 2), np.int64)
+    spans[:, 1] = ends + first
+    spans[:, 0] = spans[:, 1] - sizes
 
-    _place_numeric(batch, data.numeric, active, spans, arena)
-    base = reserved = keyed_codes_start(len(data.numeric))
+    arena = _in_bulk(batch, data.numeric, keyed, room, first) if active.all() else None
+    if arena is None:
+        arena = room if isinstance(room, Arena) else Arena.of(size, room)
+        if not _row_by_row(batch, data.numeric, keyed, active, spans, arena):
+            return encode(batch, found, data, True)[0], start + size
+
+    examples = {**found.examples, "span": spans.take(found.examples["row"], axis=0)}
+    vocabulary = Vocabulary.of_columns(keyed_codes_start(len(data.numeric)), [k.keys for k in keyed])
+    return Block(examples, *arena, vocabulary, found.names), start + size
+
+
+def _in_bulk(
+    batch: pa.RecordBatch, numeric: list[str], keyed: list[_Keyed], room: Arena | bool, first: int
+) -> Arena | None:
+    """If one column's values are the entries as they stand, copy them at once, or borrow them."""
+    codes = None
+    if numeric and not keyed and columns.has_matrix(batch.schema):
+        values = columns.numbers(batch[MATRIX].flatten())
+        is_plain = not _any_beyond(read_only(values), True)
+    elif len(keyed) == 1 and not numeric:
+        _, lengths, codes, keys, values = keyed[0]
+        is_plain = _are_distinct(lengths, codes, np.zeros(len(keys), np.uint32))
+        is_plain = is_plain and not _any_beyond(values, False)
+    else:
+        return None
+    if not is_plain:
+        return None
+    size = len(values if codes is None else codes)
+    if isinstance(room, Arena):
+        arena = room
+        arena.strengths[first : first + size] = values if len(values) else 1
+    else:
+        allocate = np.zeros if codes is None else np.empty
+        arena = Arena(allocate(size, np.uint32), values if len(values) else np.ones(size, "f4"))
+    if codes is not None:
+        _shift(codes, keyed_codes_start(0), arena.features[first:])
+    return arena
+
+
+def _row_by_row(
+    batch: pa.RecordBatch,
+    numeric: list[str],
+    keyed: list[_Keyed],
+    active: np.ndarray,
+    spans: np.ndarray,
+    arena: Arena,
+) -> bool:
+    """Fill each span, and shorten it to what it holds. Tell whether the arena was wide enough."""
+    spans[:, 1] = spans[:, 0]
+    _place_numeric(batch, numeric, active, spans, arena)
+    base = keyed_codes_start(len(numeric))
     for column, lengths, codes, keys, values in keyed:
         latest = np.zeros(len(keys), np.uint32)
         status = _place_keyed(lengths, codes, values, base, active, latest, spans, *arena)
         if status == _INEXACT:
-            return encode(batch, found, data, True)[0], start + size
+            return False
         if status != _FINE:
-            raise BadValue(status, "an infinite value can't be learned from", column.values or "")
+            raise BadValue(status, _INFINITE, column.values or "")
         base += len(keys)
-
-    examples = {**found.examples, "span": spans.take(found.examples["row"], axis=0)}
-    vocabulary = Vocabulary.of_columns(reserved, [read.keys for read in keyed])
-    return Block(examples, *arena, vocabulary, found.names), start + size
+    return True
 
 
 def _read_keyed(batch: pa.RecordBatch, column: Sparse, active: np.ndarray) -> _Keyed:
@@ -97,40 +147,82 @@ def _as_lists(column: pa.Array) -> tuple[np.ndarray, pa.Array]:
 def _place_numeric(
     batch: pa.RecordBatch, names: list[str], active: np.ndarray, spans: np.ndarray, arena: Arena
 ) -> None:
-    # Several columns at a time, so that each visit to a row fills whole cache lines.
-    values = np.empty((min(len(names), _COLUMNS_AT_ONCE), len(batch)), arena.strengths.dtype)
+    for some, values in _bands(batch, names, arena.strengths.dtype):
+        row = _place_columns(values, active, spans, arena.strengths)
+        if row != _FINE:
+            raise BadValue(row, _INFINITE, some[np.isinf(values[row]).argmax()])
+
+
+def _bands(
+    batch: pa.RecordBatch, names: list[str], dtype: np.dtype
+) -> Iterator[tuple[list[str], np.ndarray]]:
+    """Several columns at a time, so that each visit to a row fills whole cache lines."""
+    if names and columns.has_matrix(batch.schema):
+        yield names, columns.numbers(batch[MATRIX].flatten()).reshape(len(batch), -1)
+        return
+    values = np.empty((min(len(names), _COLUMNS_AT_ONCE), len(batch)), dtype)
     for first in range(0, len(names), _COLUMNS_AT_ONCE):
         some = names[first : first + _COLUMNS_AT_ONCE]
-        for index, name in enumerate(some):
-            with np.errstate(invalid="ignore"):  # Widening a signalling NaN.
+        with np.errstate(invalid="ignore"):  # Widening a signalling NaN.
+            for index, name in enumerate(some):
                 values[index] = columns.numbers(batch[name])
-        row = _place_columns(values[: len(some)], NUMERIC + first, active, spans, *arena)
-        if row != _FINE:
-            name = some[np.isinf(values[: len(some), row]).argmax()]
-            raise BadValue(row, "an infinite value can't be learned from", name)
+        yield some, values[: len(some)].T
+
+
+@kernel
+def _any_beyond(values: np.ndarray, allows_nan: bool) -> bool:
+    """Whether any value is infinite, or NaN where that isn't allowed."""
+    count = 0
+    for at in range(len(values)):
+        count += (abs(values[at]) == np.inf) | ((values[at] != values[at]) & ~allows_nan)
+    return count > 0
+
+
+@kernel
+def _are_distinct(lengths: np.ndarray, codes: np.ndarray, latest_row: np.ndarray) -> bool:
+    """Whether no code is null, and no row has one twice. That is quick to see if rows ascend."""
+    lowest, falls, earlier, later = 0, 0, codes[:-1], codes[1:]
+    for at in range(len(later)):
+        lowest, falls = min(lowest, later[at]), falls + (later[at] <= earlier[at])
+    if lowest < 0 or (len(codes) and codes[0] < 0):
+        return False
+    end = 0
+    for length in lengths:
+        if end and length:
+            falls -= codes[end] <= codes[end - 1]
+        end += length
+    end = repeats = 0
+    for row in range(len(lengths) if falls else 0):
+        start, end = end, end + lengths[row]
+        row_codes = codes[start:end]
+        for entry in range(len(row_codes)):
+            repeats += latest_row[np.uint64(row_codes[entry])] == row + 1
+            latest_row[np.uint64(row_codes[entry])] = row + 1
+        if repeats:
+            return False
+    return True
+
+
+@kernel
+def _shift(codes: np.ndarray, by: int, features: np.ndarray) -> None:
+    for at in range(len(codes)):
+        features[at] = codes[at] + by
 
 
 @kernel
 def _place_columns(
-    values: np.ndarray,
-    first_code: int,
-    active: np.ndarray,
-    spans: np.ndarray,
-    features: np.ndarray,
-    strengths: np.ndarray,
+    values: np.ndarray, active: np.ndarray, spans: np.ndarray, strengths: np.ndarray
 ) -> int:
     """Append numeric columns to each active row. Return the first row with an infinite value."""
     for row in range(len(active)):
         if active[row]:
-            row_features, row_strengths = features[spans[row, 1] :], strengths[spans[row, 1] :]
-            for column in range(len(values)):
-                if abs(values[column, row]) == np.inf:
-                    return row
-                row_features[column], row_strengths[column] = (
-                    first_code + column,
-                    values[column, row],
-                )
-            spans[row, 1] += len(values)
+            row_strengths, infinite = strengths[spans[row, 1] :], False
+            for column in range(values.shape[1]):
+                row_strengths[column] = values[row, column]
+                infinite |= abs(values[row, column]) == np.inf
+            if infinite:
+                return row
+            spans[row, 1] += values.shape[1]
     return _FINE
 
 

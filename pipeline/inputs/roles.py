@@ -90,8 +90,11 @@ class Roles:
 
     def check(self, schema: pa.Schema, shard: str) -> "Types":
         """Refuse a shard whose columns don't fit. Return what its types imply."""
-        found = Types()
-        for use in self.uses:
+        found, uses = Types(), self.uses
+        if columns.has_matrix(schema):
+            uses = [use for use in uses if use.key != "numeric"]
+            uses.append(Use(columns.MATRIX, "numeric", "number", True))
+        for use in uses:
             place = f"{shard}: column {use.column!r} ({'data.' * (use.kind != 'any')}{use.key})"
             if (count := len(schema.get_all_field_indices(use.column))) != 1:
                 hint = suggestion(use.column, schema.names) or f". It has {_some(schema.names)}"

@@ -23,32 +23,46 @@ class Portion(NamedTuple):
 
 
 class Stream:
-    """Can be gone through any number of times."""
+    """Can be gone through any number of times. If it ``repeats``, it keeps what fits in memory."""
 
     def __init__(
-        self, job: Job, split: str, index: int, lanes: int, order: Order | None = None
+        self,
+        job: Job,
+        split: str,
+        index: int,
+        lanes: int,
+        order: Order | None = None,
+        repeats: bool = False,
     ) -> None:
         self._job, self._targets, self._order = job, job.partitions[index], order
         self._split, bucket = split, 0 if job.one_vs_all else index
         self._chunks = in_chunks(job, [(routed, bucket) for routed in job.routes[split]])
         if order and len(self._chunks) > 1:
             self._chunks = sliced_by_key(job, self._chunks, order)
-        self._only_chunk: tuple[Block, np.ndarray] | None = None
+        fits = job.reading.fits if job.reading.batches_ahead else len(self._chunks) == 1
+        self._keeps = repeats and fits
+        self._kept: list[tuple[Block, np.ndarray]] = []
         if job.one_vs_all:  # The partitions' portions must match, for their scores to be ranked.
             lanes = 2 * max(map(len, job.partitions))
         budget = min(job.reading.worker_bytes / 8, _MOST_PORTION_BYTES / (1 + 7 * job.one_vs_all))
         self._size = max(int(budget / (8 * lanes + 16)), _FEWEST_IN_A_PORTION)
 
     def __iter__(self) -> Iterator[Portion]:
-        if self._job.reading.batches_ahead:
-            for block in direct_chunks(self._job, self._split):
-                yield from self._routed(*self._arranged(block))
-        for chunk in self._chunks:
-            block, bounds = self._only_chunk or self._arranged(load(self._job, chunk))
-            if len(self._chunks) == 1:
-                self._only_chunk = block, bounds
-            yield from (self._classified if self._job.one_vs_all else self._routed)(block, bounds)
+        cut = self._classified if self._job.one_vs_all else self._routed
+        for block, bounds in self._kept or self._loaded():
+            yield from cut(block, bounds)
             del block
+
+    def _loaded(self) -> Iterator[tuple[Block, np.ndarray]]:
+        job, kept = self._job, []
+        blocks = (load(job, chunk) for chunk in self._chunks)
+        if job.reading.batches_ahead:
+            blocks = direct_chunks(job, self._split)
+        for arranged in map(self._arranged, blocks):
+            kept += [arranged] * self._keeps
+            yield arranged
+            del arranged
+        self._kept = kept
 
     def _arranged(self, block: Block) -> tuple[Block, np.ndarray]:
         """Sort by target and then by order. Also return where each target begins and ends.

@@ -64,7 +64,8 @@ def _fit(job: Job, index: int) -> Outcome:
     tutor = Tutor(job, index, training) if job.tuning else None
     aligner = Aligner(_resume(job, index, training, layout, tutor))
 
-    stream = Stream(job, "train", index, recipe.lanes, training_order(job))
+    repeats = recipe.epochs > 1 or recipe.rule is PLUS_MINUS
+    stream = Stream(job, "train", index, recipe.lanes, training_order(job), repeats)
     if recipe.rule is PLUS_MINUS:
         _count_links(job, training, stream, layout)
     with scorecard(job, "train", index, folder_of(job, index) / "train", len(job.settings)) as card:

@@ -56,6 +56,8 @@ class Reading:
     spill: Location
     batches_ahead: int
     """If not 0, there is one model, and it reads the input itself, up to this far ahead."""
+    fits: bool
+    """Whether the memory could hold all examples."""
 
     def pieces(self, split: str) -> list[Piece]:
         return [piece for unit in self.units if unit.split == split for piece in unit.pieces]
@@ -94,7 +96,7 @@ def _plan_reading(job: Job, opened: list[tuple[str, list[list[Piece]], Types]]) 
     total, usable = sum(map(size, every)), usable_bytes(run)
     held = total + EXAMPLE_BYTES * sum(piece.targets for piece in every)  # Sorting copies them.
     fits = held <= 0.6 * usable
-    is_direct = run.runner == "threads" and _can_read_directly(job, fits)
+    is_direct = run.runner == "threads" and _can_read_directly(job)
     in_memory = run.runner == "threads" and fits and not is_direct
     worker_bytes = (usable - held * in_memory) / workers
     largest = _CACHED_BATCH_BYTES if in_memory or is_direct else _LARGEST_SPILL_BYTES
@@ -118,18 +120,16 @@ def _plan_reading(job: Job, opened: list[tuple[str, list[list[Piece]], Types]]) 
     copies = sum(size(piece) * piece.targets / piece.rows for piece in every)
     spill = job.scratch / BULK if copies > usable / 2 else job.scratch
     ahead = int(worker_bytes / 2 / batch_bytes) * is_direct
-    reading = Reading(units, shard_rows, types, order_type, arena, worker_bytes, spill, ahead)
+    reading = Reading(units, shard_rows, types, order_type, arena, worker_bytes, spill, ahead, fits)
     return replace(job, reading=reading)
 
 
-def _can_read_directly(job: Job, fits_in_memory: bool) -> bool:
-    """Whether one model takes the rows in file order, and keeping them would gain nothing."""
+def _can_read_directly(job: Job) -> bool:
+    """Whether one model takes the rows in file order."""
     data, learner = job.config.data, job.config.learner
     if data.target or job.purpose != "train":
         return not data.target
-    if len(job.candidates) > 1 or data.order_by or learner.shuffle or is_auto(learner):
-        return False
-    return not fits_in_memory or (learner.epochs == 1 and rule_of(learner) is not PLUS_MINUS)
+    return not (len(job.candidates) > 1 or data.order_by or learner.shuffle or is_auto(learner))
 
 
 def _runs(pieces: list[Piece], size: Callable[[Piece], int], each: float) -> Iterator[list[Piece]]:
