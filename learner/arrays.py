@@ -138,6 +138,14 @@ class Scratch(NamedTuple):
     work: np.ndarray
 
 
+class Extent(NamedTuple):
+    """A model's links so far are first:end."""
+
+    first: int
+    end: int
+    is_growing: bool  # Whether its last example brought a new one.
+
+
 class Model(NamedTuple):
     """One model in training, as a rule sees it."""
 

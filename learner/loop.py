@@ -19,6 +19,7 @@ from .arrays import (
     SEEN,
     WEIGHT,
     Examples,
+    Extent,
     Form,
     Lesson,
     Links,
@@ -96,13 +97,15 @@ def training_loop(family: Family, rule: Rule, form: Form) -> Callable[..., None]
             earliest, stop = examples.bounds[index], examples.bounds[index + 1]
             learns = earliest < stop and not call.resting[index]
             for feature in call.standing[: len(call.standing) * learns]:
-                end = link(feature, first, end, after, s)
+                _, end = link(feature, first, end, after, s)
 
+            extent = Extent(first, first, True)
             # The last example comes twice, the second time only to see what its update did.
             for turn in range(earliest, stop + 1 if learns else earliest):
                 example = min(turn, stop - 1)
                 prefetch_ahead(examples, example, len(call.scaling.centres))
-                head, found, strengths, end = gather(examples, example, first, end, after, call, s)
+                extent = Extent(first, end, end > extent.end)
+                head, found, strengths, end = gather(examples, example, extent, after, call, s)
                 model = Model(
                     *(form, lanes, outputs, first, end, after.cells, s.table, tally),
                     *(call.settings, after.features, call.beliefs),

@@ -1,6 +1,7 @@
 """From published weights to scores, and from scores to predictions."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,7 +20,9 @@ from .arrays import (
 from .compiling import inlined, kernel
 from .compiling.machine import add_scaled
 from .families import MEAN, Family
-from .links.table import NO_LINK, is_unlinked
+
+_ABSENT = -0.0
+"""It adds nothing to a score, and no weight is this once 0.0 has been added to it."""
 
 
 class Weights(NamedTuple):
@@ -52,7 +55,7 @@ def add_scores(
 ) -> None:
     """Add each example's score under its model to ``scores`` [examples, lanes]."""
     lanes = scores.shape[1]
-    lookup = np.full(feature_count, NO_LINK) if lanes == 1 else np.zeros(feature_count, np.uint32)
+    lookup = np.full(feature_count, _ABSENT) if lanes == 1 else np.zeros(feature_count, np.uint32)
     arrays = weights.bounds, weights.features, read_only(weights.values)
     loop = _scoring_loop(lanes == 1)
     examples = examples._replace(strengths=read_only(examples.strengths))
@@ -62,7 +65,7 @@ def add_scores(
 @functools.cache
 def _scoring_loop(one_lane: bool) -> Callable[..., None]:
     """The lookup holds by feature the weight of one lane, or 1 + the slot of several."""
-    blank = NO_LINK if one_lane else 0
+    blank = _ABSENT if one_lane else 0
 
     @inlined
     def add(total: float, sums: np.ndarray, values: np.ndarray, found: Any, by: float) -> float:
@@ -75,7 +78,8 @@ def _scoring_loop(one_lane: bool) -> Callable[..., None]:
 
     @inlined
     def either(found: Any, otherwise: Any) -> Any:
-        return otherwise if (is_unlinked(found) if one_lane else found == 0) else found
+        is_absent = found == 0 and (not one_lane or math.copysign(1.0, found) < 0)
+        return otherwise if is_absent else found
 
     def score(
         examples: Examples,

@@ -1,6 +1,7 @@
 """How many cores and how much memory a job may use."""
 
 import contextlib
+import functools
 import math
 import os
 from pathlib import Path
@@ -12,8 +13,11 @@ _MEMORY_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limi
 
 
 def worker_count(run: Run) -> int:
-    if run.workers:
-        return run.workers
+    return run.workers or _cores()
+
+
+@functools.cache
+def _cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     with contextlib.suppress(OSError, ValueError):  # A container may have just a share of them.
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()

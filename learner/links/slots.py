@@ -2,7 +2,18 @@
 
 import numpy as np
 
-from ..arrays import INTERCEPT, NUMERIC, WEIGHT, Examples, Lesson, Links, Model, Pass, Scratch
+from ..arrays import (
+    INTERCEPT,
+    NUMERIC,
+    WEIGHT,
+    Examples,
+    Extent,
+    Lesson,
+    Links,
+    Model,
+    Pass,
+    Scratch,
+)
 from ..compiling import inlined
 from ..compiling.machine import add_scaled
 
@@ -27,9 +38,9 @@ def put_down(first: int, end: int, links: Links, s: Scratch) -> None:
 
 
 @inlined
-def link(feature: int, first: int, end: int, links: Links, s: Scratch) -> int:
-    """Give a feature a slot in the model at first:end, unless it has one. Return the new end."""
-    return _claim(feature, s.slot_after[feature], first, end, links, s)[1]
+def link(feature: int, first: int, end: int, links: Links, s: Scratch) -> tuple:
+    """Return the feature's slot in the model at first:end, and the model's new end."""
+    return _claim(feature, s.slot_after[feature], first, end, links, s)
 
 
 @inlined
@@ -45,13 +56,14 @@ def _claim(feature: int, latest: int, first: int, end: int, links: Links, s: Scr
 
 @inlined
 def gather(
-    examples: Examples, example: int, first: int, end: int, links: Links, call: Pass, s: Scratch
+    examples: Examples, example: int, extent: Extent, links: Links, call: Pass, s: Scratch
 ) -> tuple:
     """Link an example's features. Return its head, slots and strengths, and the new end."""
     start, stop = examples.spans[example, 0], examples.spans[example, 1]
+    first, end, _ = extent
     count, numeric = call.intercept, len(call.scaling.centres)
     if call.intercept:
-        s.slots[0], end = _claim(INTERCEPT, s.slot_after[INTERCEPT], first, end, links, s)
+        s.slots[0], end = link(INTERCEPT, first, end, links, s)
         s.strengths[0] = 1.0
     numbers, (centres, factors) = examples.strengths[start : start + numeric], call.scaling
     for column in range(len(numbers)):
@@ -62,7 +74,7 @@ def gather(
             feature, value = feature + numeric, 1.0
         slot = np.int64(s.slot_after[np.uint64(feature)]) - 1
         if slot < first:  # Unlike a keyed feature, a numeric column is hardly ever new.
-            slot, end = _claim(feature, 0, first, end, links, s)
+            slot, end = link(feature, first, end, links, s)
         s.slots[np.uint64(count)], s.strengths[np.uint64(count)] = slot, value
         count += 1
     features = examples.features[start + numeric : stop]

@@ -3,22 +3,28 @@
 An example's keyed entries are then used where they lie. Its intercept and numbers are the *head*:
 one strength for each of the first places, with NaN where the example has none.
 
-A feature that is not linked has the weight -0.0. That adds nothing to a score, and no sum gives it
-once 0.0 has been added.
+A feature that is not linked has a NaN of its own for a weight. So the score of an example tells,
+at no cost, whether it has such a feature.
 """
 
 import numpy as np
 
-from ..arrays import INTERCEPT, NUMERIC, WEIGHT, Examples, Lesson, Links, Model, Pass, Scratch
+from ..arrays import (
+    INTERCEPT,
+    NUMERIC,
+    WEIGHT,
+    Examples,
+    Extent,
+    Lesson,
+    Links,
+    Model,
+    Pass,
+    Scratch,
+)
 from ..compiling import inlined
 
-NO_LINK = -0.0
-_NO_LINK_BITS = np.float64(NO_LINK).view(np.int64)
-
-
-@inlined
-def is_unlinked(weight: float) -> bool:
-    return bool(np.float64(weight).view(np.int64) == _NO_LINK_BITS)
+_NO_LINK_BITS = 0x7FFF_FFFF_FFFF_FFFF
+NO_LINK = np.int64(_NO_LINK_BITS).view(np.float64)
 
 
 @inlined
@@ -26,7 +32,7 @@ def take_up(index: int, first: int, before: Links, after: Links, call: Pass, s: 
     start = before.bounds[index]
     features, cells = before.features[start : before.bounds[index + 1]], before.cells[start:]
     for at in range(len(features)):
-        s.table[features[at]] = cells[at, WEIGHT, 0] + 0.0
+        s.table[features[at]] = cells[at, WEIGHT, 0]
         after.features[first + at] = features[at]
 
 
@@ -40,39 +46,35 @@ def put_down(first: int, end: int, links: Links, s: Scratch) -> None:
 
 
 @inlined
-def link(feature: int, first: int, end: int, links: Links, s: Scratch) -> int:
-    weight = s.table[feature]
-    links.features[np.uint64(end)] = feature
-    s.table[feature] = weight + 0.0
-    return end + is_unlinked(weight)
+def link(feature: int, first: int, end: int, links: Links, s: Scratch) -> tuple:
+    """Return the feature's weight, and the model's new end."""
+    bits = np.float64(s.table[feature]).view(np.int64)
+    is_new = bits == _NO_LINK_BITS
+    weight = np.int64(0 if is_new else bits).view(np.float64)
+    s.table[feature], links.features[np.uint64(end)] = weight, feature
+    return weight, end + is_new
 
 
 @inlined
 def gather(
-    examples: Examples, example: int, first: int, end: int, links: Links, call: Pass, s: Scratch
+    examples: Examples, example: int, extent: Extent, links: Links, call: Pass, s: Scratch
 ) -> tuple:
     """It scores the example as well, because one visit to each weight is much faster than two."""
     start, stop = examples.spans[example, 0], examples.spans[example, 1]
     head = s.strengths[: _fill_head(examples.strengths[start:stop], call, s)]
-    total, news = 0.0, False
-    for feature in range(len(head)):
-        if head[feature] == head[feature]:
-            total += s.table[feature] * head[feature]
-            news |= is_unlinked(s.table[feature])
-    for feature in range(len(head) if news else 0):
-        if head[feature] == head[feature]:
-            end = link(feature, first, end, links, s)
-
     start += len(call.scaling.centres)
     features, strengths = examples.features[start:stop], examples.strengths[start:stop]
-    if call.is_first:
+    first, end, is_growing = extent
+    total = np.nan if is_growing else _score(head, features, strengths, s.table)
+    if total != total:
+        total = 0.0
+        for feature in range(len(head)):
+            if head[feature] == head[feature]:
+                weight, end = link(feature, first, end, links, s)
+                total += weight * head[feature]
         for entry in range(len(features)):
-            feature = features[entry]
-            total += s.table[feature] * strengths[entry]
-            end = link(feature, first, end, links, s)
-    else:
-        for entry in range(len(features)):
-            total += s.table[features[entry]] * strengths[entry]
+            weight, end = link(features[entry], first, end, links, s)
+            total += weight * strengths[entry]
     s.lanes[0, 0] = total
     return head, features, strengths, end
 
@@ -88,6 +90,19 @@ def _fill_head(given: np.ndarray, call: Pass, s: Scratch) -> int:
 
 
 @inlined
+def _score(
+    head: np.ndarray, features: np.ndarray, strengths: np.ndarray, table: np.ndarray
+) -> float:
+    total = 0.0
+    for feature in range(len(head)):
+        if head[feature] == head[feature]:
+            total += table[feature] * head[feature]
+    for entry in range(len(features)):
+        total += table[features[entry]] * strengths[entry]
+    return total
+
+
+@inlined
 def dot(model: Model, lesson: Lesson) -> None:
     """Nothing to do: the score is there, and no link can have changed since."""
 
@@ -97,6 +112,7 @@ def add_step(model: Model, lesson: Lesson, step: float) -> None:
     """Add step × strength to each of the example's weights."""
     table, head = model.table, lesson.head
     for feature in range(len(head)):
-        table[feature] += step * head[feature] if head[feature] == head[feature] else NO_LINK
+        old = table[feature]
+        table[feature] = old + step * head[feature] if head[feature] == head[feature] else old
     for entry in range(len(lesson.slots)):
         table[lesson.slots[entry]] += step * lesson.strengths[entry]

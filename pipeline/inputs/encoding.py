@@ -61,7 +61,9 @@ def encode(
             return encode(batch, found, data, True)[0], start + size
 
     examples = {**found.examples, "span": spans.take(found.examples["row"], axis=0)}
-    vocabulary = Vocabulary.of_columns(keyed_codes_start(len(data.numeric)), [k.keys for k in keyed])
+    vocabulary = Vocabulary.of_columns(
+        keyed_codes_start(len(data.numeric)), [k.keys for k in keyed]
+    )
     return Block(examples, *arena, vocabulary, found.names), start + size
 
 

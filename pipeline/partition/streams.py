@@ -55,7 +55,7 @@ class Stream:
 
     def _loaded(self) -> Iterator[tuple[Block, np.ndarray]]:
         job, kept = self._job, []
-        blocks = (load(job, chunk) for chunk in self._chunks)
+        blocks: Iterator[Block] = (load(job, chunk) for chunk in self._chunks)
         if job.reading.batches_ahead:
             blocks = direct_chunks(job, self._split)
         for arranged in map(self._arranged, blocks):

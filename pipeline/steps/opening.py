@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from ...learner.rules.multiplicative import PLUS_MINUS
 from ..blocks.block import Arena, Block
 from ..blocks.parcels import BULK
 from ..config import Data
@@ -19,7 +18,7 @@ from ..inputs.examples import Found, find_examples
 from ..inputs.pieces import Piece, open_shards, place_of
 from ..inputs.roles import Types
 from ..job import Job, Step, stop_if_cancelled
-from ..recipes import is_auto, rule_of
+from ..recipes import is_auto
 from ..resources import usable_bytes, worker_count
 from ..storage import Location
 
