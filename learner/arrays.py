@@ -35,7 +35,7 @@ SETTING = np.dtype(
 )
 """The numbers in which the lanes of one pass may differ."""
 
-_PREFETCH_EXAMPLES, _PREFETCH_ENTRIES = 6, 256
+_PREFETCH_EXAMPLES, _LINES_AT_ONCE, _MOST_PREFETCHED = 6, 4, 256
 
 
 def read_only(values: np.ndarray) -> np.ndarray:
@@ -204,8 +204,17 @@ def prefetch_ahead(examples: Examples, example: int, numeric: int = 0) -> None:
     prefetch(examples.weights, ahead + 8)
     prefetch(examples.offsets, (ahead + 8) * examples.offsets.shape[1])
     prefetch(examples.rows, ahead + 8)
-    for entry in range(start, min(end + 15, start + _PREFETCH_ENTRIES), 16):
-        prefetch(examples.features, max(entry, start + numeric))  # Numbers need no codes.
-        prefetch(examples.strengths, entry)
-        if examples.strengths.itemsize == 8:
-            prefetch(examples.strengths, entry + 8)
+    last = min(end, start + _MOST_PREFETCHED) - 1
+    for step in range(_LINES_AT_ONCE):  # A fixed count leaves nothing to guess for most rows.
+        _prefetch_entries(examples, min(start + 16 * step, last), start + numeric)
+    for entry in range(start + 16 * _LINES_AT_ONCE, last + 16, 16):
+        _prefetch_entries(examples, entry, start + numeric)
+
+
+@inlined
+def _prefetch_entries(examples: Examples, entry: int, first_keyed: int) -> None:
+    """Sixteen of them. Numbers need no codes."""
+    prefetch(examples.features, max(entry, first_keyed))
+    prefetch(examples.strengths, entry)
+    if examples.strengths.itemsize == 8:
+        prefetch(examples.strengths, entry - 8)
