@@ -31,6 +31,7 @@ from .arrays import (
     prefetch_ahead,
 )
 from .compiling import inlined, kernel
+from .compiling.machine import LOCAL_CELLS, in_registers
 from .families import Family
 from .links import slots, table
 from .rules import Rule
@@ -43,6 +44,7 @@ def training_loop(family: Family, rule: Rule, form: Form) -> Callable[..., None]
     update = rule.update_under(family) if rule.update_under else rule.update
     sets_intercept, first_intercept = family.initial_intercept is not None, family.initial_intercept
     has_plain_outputs, gated, on_positive = bool(family.outputs), form.gated, form.links_on_positive
+    is_narrow = 0 < 3 * form.lanes <= LOCAL_CELLS
     store = table if form.tabled else slots
     take_up, put_down = store.take_up, store.put_down
     link, gather, dot = store.link, store.gather, store.dot
@@ -88,6 +90,9 @@ def training_loop(family: Family, rule: Rule, form: Form) -> Callable[..., None]
         examples: Examples, before: Links, after: Links, tallies: np.ndarray, call: Pass, s: Scratch
     ) -> None:
         lanes, outputs = form.lanes or after.cells.shape[2], form.outputs or call.outputs
+        if is_narrow:  # Each step of a model waits for the last, so a detour by memory shows.
+            own = in_registers(3, lanes), in_registers(lanes, 3)
+            s = Scratch(s.slot_after, s.table, s.slots, s.strengths, *own, s.work)
         end = 0
         for index in range(len(tallies)):
             first, tally = end, tallies[index]

@@ -10,7 +10,6 @@ import llvmlite.binding as llvm
 import numpy as np
 
 _C_TYPES: dict[str, Any] = {"?": ctypes.c_bool, "q": ctypes.c_int64, "d": ctypes.c_double}
-_LAYOUT_FLAGS = 0x0503  # Whether an array is writable, aligned, and in C or in Fortran order.
 
 
 class Code(NamedTuple):
@@ -37,7 +36,9 @@ def flatten(arguments: tuple) -> tuple[tuple, list]:
 
     def add(value: Any) -> None:
         if isinstance(value, np.ndarray):
-            kinds.append((value.dtype, value.ndim, value.flags.num & _LAYOUT_FLAGS))
+            flags = value.flags
+            order = "C" if flags.c_contiguous else flags.f_contiguous
+            kinds.append((value.dtype, value.ndim, order, flags.writeable, flags.aligned))
             # The first two would be its owners, which kernels never look at.
             words.extend((0, 0, value.size, value.itemsize, value.ctypes.data))
             words.extend(value.shape + value.strides)

@@ -6,10 +6,13 @@ from typing import Any
 
 import numba
 from numba import types
+from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import lower_builtin, register_jitable
+from numba.extending import lower_builtin, register_jitable, type_callable
+from numba.np.arrayobj import populate_array
 
 from .calling import Code, plain
+from .machine import LOCAL_CELLS, in_registers
 
 # No fastmath, which would break NaN checks and determinism. No reference counts either, so
 # that handing arrays to a helper is free, and no wrappers, for kernels are called directly.
@@ -80,3 +83,17 @@ def _introduce_instruction(emit: Callable[..., Any]) -> None:
             return types.int64(*kinds)
 
     lower_builtin(emit, types.VarArg(types.Any))(lower)
+
+
+@type_callable(in_registers)
+def _type_in_registers(_context: Any) -> Callable[..., Any]:
+    return lambda rows, columns: types.float64[:, ::1]
+
+
+@lower_builtin(in_registers, types.int64, types.int64)
+def _lower_in_registers(context: Any, builder: Any, signature: Any, shape: Any) -> Any:
+    cell, size = context.get_data_type(types.float64), context.get_constant(types.int64, 8)
+    matrix = context.make_array(signature.return_type)(context, builder)
+    data = cgutils.alloca_once(builder, cell, LOCAL_CELLS)
+    populate_array(matrix, data, shape, [builder.mul(shape[1], size), size], size, meminfo=None)
+    return matrix._getvalue()

@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from . import inlined, instruction
 
-VECTOR = 8
+VECTOR, LOCAL_CELLS = 8, 16
 _DOUBLES = ir.VectorType(ir.DoubleType(), VECTOR)
 _INT = ir.IntType(32)
 
@@ -42,6 +42,14 @@ def _add_vector(builder: Any, total: Any, values: Any, gates: Any, at: Any, fact
     if gates is not None:
         new = builder.select(builder.fcmp_ordered(">", load(gates), _DOUBLES(None)), new, old)
     builder.store(new, address(builder, total, at, _DOUBLES), align=8)
+
+
+def in_registers(rows: int, columns: int) -> np.ndarray:
+    """A kernel's own matrix of a constant shape, with at most LOCAL_CELLS, and as yet no values.
+
+    The compiler knows that nothing else writes to it, and so needn't keep it in memory.
+    """
+    return np.empty((rows, columns))
 
 
 @inlined
