@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...learner.arrays import read_only
+from ...learner.compiling import kernel
+from .lexicon import Lexicon
 
 INTEGER, TEXT = pa.int64(), pa.string()
 Names: TypeAlias = pa.Array | range
@@ -62,14 +64,24 @@ def joined(parts: Sequence[Names]) -> pa.Array:
     return pa.concat_arrays([pa.nulls(0, kind), *(array.cast(kind) for array in arrays)])
 
 
-def intern(array: pa.Array) -> tuple[np.ndarray, Names]:
-    """Return each value's place among some distinct names, with -1 for null, and those names."""
+def intern(array: pa.Array, lexicon: Lexicon | None = None) -> tuple[np.ndarray, Names]:
+    """Return each value's place among some distinct names, with -1 for null, and those names.
+
+    Text is added to the lexicon, if one is given.
+    """
+    if array.type == TEXT:
+        lexicon = Lexicon() if lexicon is None else lexicon
+        if not array.null_count:
+            return lexicon.codes(array), lexicon.names
+        codes = np.full(len(array), -1, np.int32)
+        codes[is_valid(array)] = lexicon.codes(array.drop_null())
+        return codes, lexicon.names
     if pa.types.is_signed_integer(array.type) and array.null_count < len(array):
         values, room = view(array), min(4 * len(array) + 1024, 1 << 30)
         if array.null_count:
             low, high = (end.as_py() for end in pc.min_max(array).values())
         else:
-            low, high = int(values.min()), int(values.max())
+            low, high = _extremes(values)
         if high - low < room:  # Integers that lie close together need no hashing.
             first = 0 if low >= 0 and high < room else low
             codes = values - first if first else values
@@ -78,6 +90,14 @@ def intern(array: pa.Array) -> tuple[np.ndarray, Names]:
             return codes, range(first, high + 1)
     encoded = array.dictionary_encode()
     return filled(encoded.indices, -1), encoded.dictionary
+
+
+@kernel
+def _extremes(values: np.ndarray) -> tuple[int, int]:
+    low = high = values[0]
+    for at in range(len(values)):
+        low, high = min(low, values[at]), max(high, values[at])
+    return np.int64(low), np.int64(high)  # type: ignore[return-value]
 
 
 def recode(codes: np.ndarray, new_codes: np.ndarray, null: int = -1) -> np.ndarray:

@@ -25,6 +25,8 @@ class Vocabulary:
     keys: Names
     columns: np.ndarray | None = None
     """Each key's column. None if all are of the first."""
+    edition: object = None
+    """The same for vocabularies that are beginnings of one list of keys."""
 
     def __len__(self) -> int:
         return self.reserved + len(self.keys)
@@ -33,6 +35,11 @@ class Vocabulary:
     def is_counting(self) -> bool:
         """Whether keys are their own codes, so that any two such vocabularies agree."""
         return self.columns is None and isinstance(self.keys, range) and self.keys.start == 0
+
+    @property
+    def lineage(self) -> object:
+        """Vocabularies of one lineage agree on all the codes that they share."""
+        return range if self.is_counting else self.edition or self
 
     @property
     def column_numbers(self) -> np.ndarray:
@@ -70,9 +77,9 @@ class Vocabulary:
 
     def extended(self, other: "Vocabulary") -> tuple["Vocabulary", np.ndarray | None]:
         """Add the features of ``other``. Also return what its codes become, or None if the same."""
-        if other is self or not len(other.keys):
+        if not len(other.keys):
             return self, None
-        if self.is_counting and other.is_counting:
+        if self.lineage is other.lineage:
             return max(self, other, key=len), None
         both = _concatenate([self, other])
         codes, distinct = both.numbered()
@@ -93,11 +100,15 @@ class Vocabulary:
 
 def unify(parts: Sequence[Vocabulary]) -> tuple[Vocabulary, list[np.ndarray | None]]:
     """One vocabulary for all, and what the codes of each become (None if they stay the same)."""
-    if all(part is parts[0] for part in parts) or all(part.is_counting for part in parts):
+    longest = {part.lineage: part for part in sorted(parts, key=len)}
+    if len(longest) == 1:
         return max(parts, key=len), [None] * len(parts)
-    codes, vocabulary = _concatenate(parts).numbered()
-    ends = np.cumsum([len(part.keys) for part in parts])
-    return vocabulary, [vocabulary._with_reserved(some) for some in np.split(codes, ends[:-1])]
+    distinct = {part.lineage: longest[part.lineage] for part in parts}
+    codes, vocabulary = _concatenate(list(distinct.values())).numbered()
+    ends = np.cumsum([len(part.keys) for part in distinct.values()])
+    recodings = map(vocabulary._with_reserved, np.split(codes, ends[:-1]))
+    by_lineage = dict(zip(distinct, recodings, strict=True))
+    return vocabulary, [by_lineage[part.lineage] for part in parts]
 
 
 def _concatenate(parts: Sequence[Vocabulary]) -> Vocabulary:

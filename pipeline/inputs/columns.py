@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from ..blocks.lexicon import Lexicon
 from ..blocks.names import INTEGER, TEXT, Names, arrow, filled, intern, recode, spelled, view
 
 MATRIX = "(numeric)"
@@ -102,23 +103,23 @@ def numbers(values: pa.Array) -> np.ndarray:
     return filled(values.cast(wide, safe=False), np.nan)
 
 
-def coded_names(values: pa.Array) -> tuple[np.ndarray, Names]:
+def coded_names(values: pa.Array, lexicon: Lexicon | None = None) -> tuple[np.ndarray, Names]:
     """Each value's place among distinct names, with -1 for null, and those names."""
     kind = values.type
     if kind in (pa.int32(), INTEGER, TEXT):
-        codes, names = intern(values)
+        codes, names = intern(values, lexicon)
         return codes, names if isinstance(names, range) else names.cast(name_type(kind))
     if types.is_dictionary(kind) or is_moment(kind):
         encoded = values.dictionary_encode()
         codes = filled(encoded.indices.cast(pa.int32()), -1)
         try:
-            distinct, names = intern(_as_names(encoded.dictionary))
+            distinct, names = intern(_as_names(encoded.dictionary), lexicon)
         except BadValue:  # Only a value that some row has is at fault.
-            return intern(_as_names(decoded(encoded)))
+            return intern(_as_names(decoded(encoded)), lexicon)
         if np.array_equal(distinct, np.arange(len(distinct))):
             return codes, names
         return recode(codes, distinct.astype(np.int32)), names
-    return intern(_as_names(values))
+    return intern(_as_names(values), lexicon)
 
 
 def _as_names(values: pa.Array) -> pa.Array:

@@ -1,6 +1,7 @@
 """From a batch's feature columns to rows of (feature code, strength) entries."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,8 @@ import pyarrow as pa
 from ...learner.arrays import keyed_codes_start, read_only
 from ...learner.compiling import kernel
 from ..blocks.block import Arena, Block
-from ..blocks.names import Names
+from ..blocks.lexicon import Lexicon
+from ..blocks.names import TEXT, Names
 from ..blocks.vocabulary import Vocabulary
 from ..config import Data, Sparse
 from . import columns
@@ -31,16 +33,23 @@ class _Keyed(NamedTuple):
 
 
 def encode(
-    batch: pa.RecordBatch, found: Found, data: Data, room: Arena | bool, start: int = 0
+    batch: pa.RecordBatch,
+    found: Found,
+    data: Data,
+    room: Arena | bool,
+    start: int = 0,
+    lexicon: Lexicon | None = None,
 ) -> tuple[Block, int]:
     """Encode into an arena from ``start`` on, or given whether it needs float64, into a new one.
 
     Return the block and where its entries end. A feature that a row lists twice becomes one,
-    with the strengths added. Null and NaN features are absent.
+    with the strengths added. Null and NaN features are absent. Batches with one column of text
+    keys get the same codes for them from the same ``lexicon``.
     """
+    lexicon = lexicon if len(data.keyed) == 1 else None
     active = np.zeros(len(batch), bool)
     active[found.examples["row"]] = True
-    keyed = [_read_keyed(batch, column, active) for column in data.keyed]
+    keyed = [_read_keyed(batch, column, active, lexicon) for column in data.keyed]
     sizes = np.full(len(batch), len(data.numeric))
     for read in keyed:
         sizes += read.lengths
@@ -64,6 +73,8 @@ def encode(
     vocabulary = Vocabulary.of_columns(
         keyed_codes_start(len(data.numeric)), [k.keys for k in keyed]
     )
+    if lexicon and getattr(vocabulary.keys, "type", None) == TEXT:
+        vocabulary = replace(vocabulary, edition=lexicon.edition)
     return Block(examples, *arena, vocabulary, found.names), start + size
 
 
@@ -118,10 +129,12 @@ def _row_by_row(
     return True
 
 
-def _read_keyed(batch: pa.RecordBatch, column: Sparse, active: np.ndarray) -> _Keyed:
+def _read_keyed(
+    batch: pa.RecordBatch, column: Sparse, active: np.ndarray, lexicon: Lexicon | None
+) -> _Keyed:
     lengths, keys = _as_lists(batch[column.keys])
     with blaming(column.keys, lengths=lengths):
-        codes, names = columns.coded_names(keys)
+        codes, names = columns.coded_names(keys, lexicon)
     values = _NO_VALUES
     if column.values:
         value_lengths, listed = _as_lists(batch[column.values])

@@ -19,12 +19,11 @@ _ENTRIES_A_FEATURE = 4
 
 
 def direct_chunks(job: Job, split: str) -> Iterator[Block]:
-    """Each chunk costs a visit to all the model's links, so chunks grow with those."""
+    """A chunk with codes of its own costs a visit to all the model's links, so such ones grow."""
     waiting: list[Block] = []
     features = entries = 0
     for block in _blocks_in_order(job, split):
-        known = len(block.vocabulary)
-        features = max(features, known) if block.vocabulary.is_counting else features + known
+        features += 0 if block.vocabulary.is_counting else len(block.vocabulary)
         entries += len(block.features)
         waiting.append(block)
         if entries >= min(_ENTRIES_A_FEATURE * features, job.reading.worker_bytes / 64):

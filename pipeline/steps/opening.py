@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from ..blocks.block import Arena, Block
+from ..blocks.lexicon import Lexicon
 from ..blocks.parcels import BULK
 from ..config import Data
 from ..errors import SnowglmError
@@ -28,6 +29,8 @@ _SMALLEST_UNIT_BYTES = 2e6
 _CACHED_BATCH_BYTES = 10e6
 """Batches of this size reuse each other's memory, where larger ones would fault in new pages."""
 _LARGEST_SPILL_BYTES = 1e9
+_TEXT_SWELLING = 3
+"""About how many times larger a decoded batch is, if its keys are text."""
 _SHARDS_AT_ONCE = 256
 
 
@@ -100,6 +103,9 @@ def _plan_reading(job: Job, opened: list[tuple[str, list[list[Piece]], Types]]) 
     worker_bytes = (usable - held * in_memory) / workers
     largest = _CACHED_BATCH_BYTES if in_memory or is_direct else _LARGEST_SPILL_BYTES
     batch_bytes = min(worker_bytes / 6, largest)
+    has_text = any(found.text & {"categorical", "sparse"} for found in types.values())
+    if has_text and largest == _CACHED_BATCH_BYTES:
+        batch_bytes /= _TEXT_SWELLING
     unit_bytes = max(total / (UNITS_PER_WORKER * workers), _SMALLEST_UNIT_BYTES)
     if is_direct:
         unit_bytes = min(unit_bytes, 4 * batch_bytes)
@@ -158,18 +164,20 @@ def read_blocks(job: Job, unit: Unit, *unwanted: str) -> Iterator[tuple[Block, F
     as_codes = roles.of_kind("name")
     spare_cores = len(reading.units) < worker_count(job.config.run)
     wanted = roles.columns("--keep", *unwanted)
-    row, entry = unit.first_row, unit.first_entry
+    row, entry, lexicon = unit.first_row, unit.first_entry, Lexicon()
     for batch in read_pieces(unit.pieces, wanted, unit.batch_rows, as_codes, spare_cores):
         stop_if_cancelled()
         try:
             found = find_examples(batch, roles, reading.order_type)
-            block, entry = encode(batch, found, data, room, entry)
+            block, end = encode(batch, found, data, room, entry, lexicon)
         except BadValue as bad:
             place = place_of(unit.pieces, row - unit.first_row + bad.index)
             raise SnowglmError(f"{place}, column {bad.column!r}: {bad.cause}") from None
         block.examples["row"] += row
         found.codings = {coding: row + at for coding, at in found.codings.items()}
-        row += len(batch)
+        if len(lexicon) > end - entry:  # So that no block costs more for its names than its rows.
+            lexicon = Lexicon()
+        row, entry = row + len(batch), end
         del batch
         yield block, found
         del block, found
