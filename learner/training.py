@@ -1,5 +1,6 @@
 """The state of some models in training, and the weights that it stands for."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -136,7 +137,7 @@ class Training:
         return _Bench(
             features=np.empty(room + 1, np.uint32),
             # Untouched pages cost nothing, so room for the worst case is only virtual.
-            cells=self._links.cells if keeps_cells else self._cells(room),
+            cells=self._links.cells if keeps_cells else self._cells(room, np.empty if tabled else np.zeros),
             slot_after=np.zeros(0 if tabled else feature_count, np.uint32),
             table=np.full(feature_count if tabled else 0, NO_LINK),
         )
@@ -207,5 +208,5 @@ class Training:
         reserved = self.features < keyed_codes_start(len(self.recipe.scaling.centres))
         return (self.cells[:, -1] != 0) | reserved[:, None]
 
-    def _cells(self, slots: int) -> np.ndarray:
-        return np.zeros((slots, self.recipe.planes, self.recipe.lanes))
+    def _cells(self, slots: int, allocate: Callable[..., np.ndarray] = np.zeros) -> np.ndarray:
+        return allocate((slots, self.recipe.planes, self.recipe.lanes))
