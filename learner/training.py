@@ -137,7 +137,9 @@ class Training:
         return _Bench(
             features=np.empty(room + 1, np.uint32),
             # Untouched pages cost nothing, so room for the worst case is only virtual.
-            cells=self._links.cells if keeps_cells else self._cells(room, np.empty if tabled else np.zeros),
+            cells=self._links.cells
+            if keeps_cells
+            else self._cells(room, np.empty if tabled else np.zeros),
             slot_after=np.zeros(0 if tabled else feature_count, np.uint32),
             table=np.full(feature_count if tabled else 0, NO_LINK),
         )

@@ -6,6 +6,8 @@ import math
 import os
 from pathlib import Path
 
+import numpy as np
+
 from .config import Run
 
 _INTERPRETER_BYTES = 200e6
@@ -34,6 +36,16 @@ def usable_bytes(run: Run) -> float:
     memory = memory_limit(run)
     interpreters = 1 + worker_count(run) * (run.runner == "processes")
     return max(memory - interpreters * _INTERPRETER_BYTES, memory / 4)
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Or each batch would pay for fresh pages.
+
+    glibc gives freed memory back to the system above twice the largest piece, of up to 32 MiB,
+    that it has seen freed. This one is never written.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def _allowed_bytes() -> int:

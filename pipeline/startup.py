@@ -20,4 +20,5 @@ def start_quickly() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Nothing uses BLAS, whose threads spin.
     # So that NumPy can reuse the memory that Arrow has freed, and the other way round.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # It would search every package.
     gc.set_threshold(200_000)  # Imports make many objects, and no garbage.

@@ -17,6 +17,7 @@ from ..folder.files import parquet_writer
 from ..folder.weight_tables import only_chunk
 from ..inputs.batches import read_pieces
 from ..inputs.columns import decoded
+from ..inputs.examples import row_starts
 from ..job import Job
 from ..partition.outcomes import folder_of
 from ..recipes import family_of
@@ -85,7 +86,9 @@ def _active_targets(job: Job, split: str, width: int) -> Iterator[Parcel]:
         parcels = [read_parcel(*source) for source in sources[bucket]]
         fields = {name: np.concatenate([p[name] for p in parcels]) for name in parcels[0]}
         fields["prediction"] = fields["prediction"].reshape(-1, width)
-        order = np.argsort((fields["row"] - fields["row"].min()) << 32 | fields.pop("place"))
+        rows = fields["row"] - fields["row"].min()
+        order = np.empty_like(rows)
+        order[row_starts(rows).take(rows) + fields.pop("place")] = np.arange(len(rows))
         return {name: values.take(order, axis=0) for name, values in fields.items()}
 
     return in_order(partial(collect, bucket) for bucket in sorted(sources))

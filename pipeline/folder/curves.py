@@ -39,15 +39,15 @@ class Sample:
         self._places = _sampled_places(starts[0], starts[-1], counts.sum())
         self._models = np.searchsorted(starts, self._places, "right") - 1
         self._earlier = self._places - starts[self._models]
-        self._ahead = self._earlier.copy()
-        """How many examples of its model are still to come before each sampled one."""
+        self._next = starts[:-1]
+        """The place of each model's next example."""
         self._found = [np.zeros((0, len(_FIELDS)))]
 
     def add(self, examples: Examples, scores: np.ndarray) -> None:
-        first, end = examples.bounds[self._models], examples.bounds[self._models + 1]
-        here = np.flatnonzero((self._ahead >= 0) & (first + self._ahead < end))
-        at = first[here] + self._ahead[here]
-        self._ahead -= end - first
+        now, self._next = self._next, self._next + np.diff(examples.bounds)
+        first, end = np.searchsorted(self._places, [now, self._next])
+        here = np.arange(np.sum(end - first)) + np.repeat(end - np.cumsum(end - first), end - first)
+        at = self._places[here] + (examples.bounds[:-1] - now)[self._models[here]]
         some = examples._replace(
             bounds=np.arange(len(at) + 1), labels=examples.labels[at], weights=np.ones(len(at))
         )

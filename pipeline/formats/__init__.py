@@ -6,6 +6,7 @@ from importlib import import_module
 
 import pyarrow as pa
 
+from ..resources import keep_freed_memory
 from .blocks import Opener, TextFile
 from .inference import Inference
 from .request import LINE, Request
@@ -51,4 +52,5 @@ def read_text(
 
     No batch is empty. A later batch may have wider types, or columns that earlier ones lacked.
     """
+    keep_freed_memory()
     return FORMATS[format].read(TextFile(name, open_raw), request, Inference())

@@ -18,10 +18,6 @@ WIDTH = 64
 """How many bytes a parser may look at in one step."""
 _PADDING = bytes(WIDTH)
 
-# glibc gives freed memory back to the system above twice the largest piece that it has seen freed.
-# Without this piece, which is never written, each block would pay for fresh pages.
-np.empty(8 * BLOCK_BYTES, np.uint8)
-
 Opener = Callable[[], pa.NativeFile]
 
 

@@ -159,11 +159,19 @@ def _drop_inactive(found: Found, roles: Roles, row_count: int) -> None:
             for name, value in ("row", bare), ("target", -1), ("label", 0):
                 found.examples[name] = np.insert(found.examples[name], at, value, axis=0)
         if roles.purpose == "predict":
-            found.examples["place"] = np.arange(len(found.examples["row"]), dtype=np.int32)
+            rows = found.examples["row"]
+            places = np.arange(len(rows)) - row_starts(rows).take(rows)
+            found.examples["place"] = places.astype(np.int32)
         return
     listed[found.examples["row"]] = True
     dropped = found.keep((found.examples["target"] >= 0) & given)
     found.counts["skipped"] = dropped + row_count - int(np.count_nonzero(listed))
+
+
+def row_starts(rows: np.ndarray) -> np.ndarray:
+    """Where each row's examples begin, once they are in the order of the rows."""
+    counts = np.bincount(rows)
+    return np.cumsum(counts) - counts
 
 
 def _check_labels(found: Found, roles: Roles) -> None:

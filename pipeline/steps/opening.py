@@ -20,7 +20,7 @@ from ..inputs.pieces import Piece, open_shards, place_of
 from ..inputs.roles import Types
 from ..job import Job, Step, stop_if_cancelled
 from ..recipes import is_auto
-from ..resources import usable_bytes, worker_count
+from ..resources import keep_freed_memory, usable_bytes, worker_count
 from ..storage import Location
 
 UNITS_PER_WORKER = 4
@@ -158,6 +158,7 @@ OPEN = Step("open", _units, _open, _plan_reading)
 
 def read_blocks(job: Job, unit: Unit, *unwanted: str) -> Iterator[tuple[Block, Found]]:
     """Read and encode a unit, without the features of some config keys. Rows are global."""
+    keep_freed_memory()
     roles, reading = job.roles(unit.split), job.reading
     data = roles.data.model_copy(update={key: [] for key in unwanted})
     room = reading.arena or reading.types[unit.split].needs_float64
