@@ -25,7 +25,8 @@ _WILD_SCORE, _WILD_LOG_LOSS, _WILD_COUNT, _WILD_SHARE = 10.0, 50.0, 3, 0.1
 
 def watchman(family: Family, can_explode: bool) -> Callable[[Model, Lesson, int, int, bool], None]:
     limit, relative = family.score_limit, family.limit_is_relative
-    classifies = "accuracy" in family.metrics
+    classifies = {"accuracy", "log_loss"} <= set(family.metrics)
+    is_lone = family.label == "number"
 
     @inlined
     def watch(model: Model, lesson: Lesson, lane: int, row: int, is_last_look: bool) -> None:
@@ -33,7 +34,9 @@ def watchman(family: Family, can_explode: bool) -> Callable[[Model, Lesson, int,
         tally = model.tally[lane]
         failed = tally[COLLAPSED] > 0
         if can_explode:
-            wild = classifies and lesson.losses[lane] > _WILD_LOG_LOSS
+            # So large a log loss of one output is this product, which spares a logarithm.
+            product = abs(lesson.scores[lane] * lesson.fit[lane, SLOPE])
+            wild = classifies and (product if is_lone else lesson.losses[lane]) > _WILD_LOG_LOSS
             if relative:
                 wild = _has_exploded(model, lesson, lane, _WILD_SCORE, True)
             if wild or not relative:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .compiling import inlined
-from .compiling.machine import prefetch
+from .compiling.machine import VECTOR, prefetch
 
 # Feature codes. Numeric column j follows at NUMERIC + j, then one code for each of those columns
 # being missing, then the categories and sparse keys.
@@ -34,6 +34,10 @@ SETTING = np.dtype(
     ]
 )
 """The numbers in which the lanes of one pass may differ."""
+
+STRANDS = VECTOR
+"""A score is summed from left to right, as in SNoW, and each addition waits for the last. Where the
+form is stranded, numeric column ``j`` first goes into sum ``j % STRANDS``, and those don't wait."""
 
 _PREFETCH_EXAMPLES, _LINES_AT_ONCE, _MOST_PREFETCHED = 6, 4, 256
 
@@ -107,6 +111,7 @@ class Form(NamedTuple):
     averaged: bool
     penalised: bool
     tabled: bool  # see links.table
+    stranded: bool  # see STRANDS
 
 
 class Pass(NamedTuple):
@@ -136,6 +141,7 @@ class Scratch(NamedTuple):
     lanes: np.ndarray  # [3, lanes]: scores, losses, steps
     fit: np.ndarray
     work: np.ndarray
+    strands: np.ndarray  # [STRANDS, lanes]
 
 
 class Extent(NamedTuple):
@@ -165,7 +171,7 @@ class Model(NamedTuple):
 class Lesson(NamedTuple):
     """One example, as a rule sees it."""
 
-    head: np.ndarray  # empty, unless the form is tabled
+    numbers: np.ndarray  # the numeric columns' strengths, which a table keeps out of the next two
     slots: np.ndarray
     strengths: np.ndarray
     intercept: int  # 1 if the first entry is the intercept, else 0

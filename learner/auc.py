@@ -37,6 +37,8 @@ class Histogram(NamedTuple):
 
     @staticmethod
     def merge(parts: list["Histogram"]) -> "Histogram":
+        if len(parts) == 1 and (parts[0].keys[1:] > parts[0].keys[:-1]).all():
+            return parts[0]
         keys, positive, negative = map(np.concatenate, zip(_EMPTY, *parts, strict=True))
         merged = Histogram(np.empty_like(keys), np.zeros_like(positive), np.zeros_like(negative))
         size = _add_ties(_ascending(keys), Histogram(keys, positive, negative), merged)

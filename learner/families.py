@@ -15,7 +15,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .compiling import inlined
-from .special import digamma, finite_exp, sigmoid, trigamma
+from .special import digamma, finite_exp, log1p, sigmoid, trigamma
 
 MEAN, SLOPE, CURVATURE = range(3)
 Assess = Callable[[np.ndarray, np.ndarray, np.ndarray], float]
@@ -99,7 +99,7 @@ def gaussian(score: float, y: float) -> tuple[float, float, float, float]:
 def bernoulli(score: float, y: float) -> tuple[float, float, float, float]:
     """mean = 1 / (1 + exp(-score)), loss = ln(1 + exp(score)) - y score."""
     mean = sigmoid(score)
-    loss = max(score, 0.0) - y * score + math.log1p(math.exp(-abs(score)))
+    loss = max(score, 0.0) - y * score + log1p(math.exp(-abs(score)))
     return loss, mean, y - mean, mean * (1 - mean)
 
 

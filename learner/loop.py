@@ -72,8 +72,8 @@ def training_loop(family: Family, rule: Rule, form: Form) -> Callable[..., None]
         return linked
 
     @inlined
-    def judge(model: Model, lesson: Lesson) -> None:
-        dot(model, lesson)
+    def judge(model: Model, lesson: Lesson, s: Scratch) -> None:
+        dot(model, lesson, s)
         rescore(model, lesson)
         for lane in range(model.lanes):
             is_plain = has_plain_outputs and lane % model.outputs > 0
@@ -92,7 +92,7 @@ def training_loop(family: Family, rule: Rule, form: Form) -> Callable[..., None]
         lanes, outputs = form.lanes or after.cells.shape[2], form.outputs or call.outputs
         if is_narrow:  # Each step of a model waits for the last, so a detour by memory shows.
             own = in_registers(3, lanes), in_registers(lanes, 3)
-            s = Scratch(s.slot_after, s.table, s.slots, s.strengths, *own, s.work)
+            s = Scratch(s.slot_after, s.table, s.slots, s.strengths, *own, s.work, s.strands)
         end = 0
         for index in range(len(tallies)):
             first, tally = end, tallies[index]
@@ -110,13 +110,15 @@ def training_loop(family: Family, rule: Rule, form: Form) -> Callable[..., None]
                 example = min(turn, stop - 1)
                 prefetch_ahead(examples, example, len(call.scaling.centres))
                 extent = Extent(first, end, end > extent.end)
-                head, found, strengths, end = gather(examples, example, extent, after, call, s)
+                numbers, found, strengths, end = gather(
+                    examples, example, form, extent, after, call, s
+                )
                 model = Model(
                     *(form, lanes, outputs, first, end, after.cells, s.table, tally),
                     *(call.settings, after.features, call.beliefs),
                 )
                 lesson = Lesson(
-                    *(head, found, strengths, call.intercept),
+                    *(numbers, found, strengths, call.intercept),
                     *(examples.labels[example], examples.weights[example]),
                     *(examples.offsets[example], s.lanes[0], s.fit, s.lanes[1], s.lanes[2]),
                     s.work,
@@ -133,7 +135,7 @@ def training_loop(family: Family, rule: Rule, form: Form) -> Callable[..., None]
 
                 # Links that depend on the label come after the score that the metrics see.
                 while True:
-                    judge(model, lesson)
+                    judge(model, lesson, s)
                     if not is_new:
                         break
                     for lane in range(lanes):

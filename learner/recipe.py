@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .arrays import INTERCEPT, NUMERIC, PRIOR, RULE_TALLY, UNLINKED, Beliefs, Form, Scaling
+from .arrays import INTERCEPT, NUMERIC, PRIOR, RULE_TALLY, STRANDS, UNLINKED, Beliefs, Form, Scaling
 from .families import Family
 from .rules import Rule, auto
 from .rules.multiplicative import PLUS_MINUS
@@ -95,6 +95,7 @@ class Recipe:
         lanes = outputs if self.groups == 1 and not self.one_vs_all else 0
         penalised = bool(self.settings["l1"].any() or self.settings["l2"].any())
         is_bare = lanes == 1 and self.starts_at_zero and not (gated or self.averaged or penalised)
+        is_wide = len(self.scaling.centres) >= 2 * STRANDS
         return Form(
             lanes=lanes,
             outputs=outputs,
@@ -104,6 +105,8 @@ class Recipe:
             averaged=self.averaged,
             penalised=penalised,
             tabled=is_bare and self.rule.takes_table,
+            # Not where a tie decides, for there the last bit of a score changes what is learned.
+            stranded=is_wide and self.rule.takes_table and self.rule.uses_family,
         )
 
     def for_classes(self, count: int) -> "Recipe":

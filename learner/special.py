@@ -22,6 +22,13 @@ def sigmoid(x: float) -> float:
 
 
 @inlined
+def log1p(x: float) -> float:
+    """Unlike the C library's function, the compiler drops this where its result is unused."""
+    total = 1.0 + x
+    return x if total == 1.0 else math.log(total) * (x / (total - 1.0))
+
+
+@inlined
 def digamma(x: float) -> float:
     shift = 0.0
     while 0 < x < _SERIES_FROM:

@@ -11,6 +11,7 @@ from .arrays import (
     NUMERIC,
     PRIOR,
     SEEN,
+    STRANDS,
     UNLINKED,
     WEIGHT,
     Examples,
@@ -20,6 +21,7 @@ from .arrays import (
     keyed_codes_start,
     read_only,
 )
+from .compiling.machine import VECTOR
 from .links.table import NO_LINK
 from .loop import training_loop
 from .recipe import Recipe
@@ -34,10 +36,7 @@ class _Bench(NamedTuple):
     cells: np.ndarray
     slot_after: np.ndarray
     table: np.ndarray
-
-    @property
-    def feature_count(self) -> int:
-        return len(self.slot_after) + len(self.table)
+    feature_count: int
 
 
 class Training:
@@ -96,7 +95,7 @@ class Training:
             held, before = None, self.links
         bench = held or self._new_bench(room, feature_count, keeps_cells=not is_first_pass)
         after = Links(np.zeros_like(before.bounds), bench.features, bench.cells)
-        longest = int(lengths.max(initial=0)) + keyed_codes_start(len(recipe.scaling.centres))
+        longest = int(lengths.max(initial=0)) + VECTOR
         scratch = Scratch(
             slot_after=bench.slot_after,
             table=bench.table,
@@ -105,6 +104,7 @@ class Training:
             lanes=np.zeros((3, recipe.lanes)),
             fit=np.zeros((recipe.lanes, 3)),
             work=np.zeros(auto.work_shape(recipe.beliefs)),
+            strands=np.zeros((STRANDS, recipe.lanes)),
         )
         call = Pass(
             is_first=is_first_pass,
@@ -141,7 +141,8 @@ class Training:
             if keeps_cells
             else self._cells(room, np.empty if tabled else np.zeros),
             slot_after=np.zeros(0 if tabled else feature_count, np.uint32),
-            table=np.full(feature_count if tabled else 0, NO_LINK),
+            table=np.full(feature_count + VECTOR if tabled else 0, NO_LINK),
+            feature_count=feature_count,
         )
 
     def census(self) -> "Training":

@@ -34,14 +34,32 @@ def prefetch(builder: Any, array: Any, index: Any) -> None:
 
 @instruction
 def _add_vector(builder: Any, total: Any, values: Any, gates: Any, at: Any, factor: Any) -> None:
-    def load(array: Any) -> Any:
-        return builder.load(address(builder, array, at, _DOUBLES), align=8)
-
-    old = load(total)
-    new = builder.fadd(old, builder.fmul(load(values), broadcast(builder, factor, VECTOR)))
+    old, values = _load(builder, total, at), _load(builder, values, at)
+    new = builder.fadd(old, builder.fmul(values, broadcast(builder, factor, VECTOR)))
     if gates is not None:
-        new = builder.select(builder.fcmp_ordered(">", load(gates), _DOUBLES(None)), new, old)
+        is_open = builder.fcmp_ordered(">", _load(builder, gates, at), _DOUBLES(None))
+        new = builder.select(is_open, new, old)
     builder.store(new, address(builder, total, at, _DOUBLES), align=8)
+
+
+@instruction
+def add_products(
+    builder: Any, total: Any, total_at: Any, factors: Any, values: Any, at: Any
+) -> None:
+    """Add a vector of ``factors * values`` from ``at`` on, except where the value is NaN.
+
+    ``factors`` is an array, or one number.
+    """
+    is_array = isinstance(factors.type, ir.PointerType)
+    factors = _load(builder, factors, at) if is_array else broadcast(builder, factors, VECTOR)
+    old, values = _load(builder, total, total_at), _load(builder, values, at)
+    new = builder.fadd(old, builder.fmul(factors, values))
+    new = builder.select(builder.fcmp_ordered("==", values, values), new, old)
+    builder.store(new, address(builder, total, total_at, _DOUBLES), align=8)
+
+
+def _load(builder: Any, array: Any, at: Any) -> Any:
+    return builder.load(address(builder, array, at, _DOUBLES), align=8)
 
 
 def in_registers(rows: int, columns: int) -> np.ndarray:

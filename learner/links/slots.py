@@ -5,9 +5,11 @@ import numpy as np
 from ..arrays import (
     INTERCEPT,
     NUMERIC,
+    STRANDS,
     WEIGHT,
     Examples,
     Extent,
+    Form,
     Lesson,
     Links,
     Model,
@@ -56,18 +58,24 @@ def _claim(feature: int, latest: int, first: int, end: int, links: Links, s: Scr
 
 @inlined
 def gather(
-    examples: Examples, example: int, extent: Extent, links: Links, call: Pass, s: Scratch
+    examples: Examples,
+    example: int,
+    _form: Form,
+    extent: Extent,
+    links: Links,
+    call: Pass,
+    s: Scratch,
 ) -> tuple:
-    """Link an example's features. Return its head, slots and strengths, and the new end."""
+    """Link an example's features. Return its numbers, slots and strengths, and the new end."""
     start, stop = examples.spans[example, 0], examples.spans[example, 1]
     first, end, _ = extent
     count, numeric = call.intercept, len(call.scaling.centres)
     if call.intercept:
         s.slots[0], end = link(INTERCEPT, first, end, links, s)
         s.strengths[0] = 1.0
-    numbers, (centres, factors) = examples.strengths[start : start + numeric], call.scaling
-    for column in range(len(numbers)):
-        feature, value = NUMERIC + column, (numbers[column] - centres[column]) * factors[column]
+    raw, (centres, factors) = examples.strengths[start : start + numeric], call.scaling
+    for column in range(len(raw)):
+        feature, value = NUMERIC + column, (raw[column] - centres[column]) * factors[column]
         if value != value:
             if not call.learns_missing:
                 continue
@@ -85,14 +93,14 @@ def gather(
         slots[entry], strengths[entry] = s.slot_after[features[entry]], given[entry]
     for entry in range(len(features)):
         slots[entry], end = _claim(features[entry], slots[entry], first, end, links, s)
-    count += len(features)
-    return s.strengths[:0], s.slots[:count], s.strengths[:count], end
+    numbers, count = s.strengths[call.intercept : count], count + len(features)
+    return numbers, s.slots[:count], s.strengths[:count], end
 
 
 @inlined
-def dot(model: Model, lesson: Lesson) -> None:
-    """Score each lane, adding from left to right as SNoW does."""
-    if model.form.lanes == 1:
+def dot(model: Model, lesson: Lesson, s: Scratch) -> None:
+    """Score each lane."""
+    if model.form.lanes == 1 and not model.form.stranded:
         total = 0.0
         for entry in range(len(lesson.slots)):
             total += model.cells[lesson.slots[entry], WEIGHT, 0] * lesson.strengths[entry]
@@ -100,6 +108,22 @@ def dot(model: Model, lesson: Lesson) -> None:
         return
     for lane in range(model.lanes):
         lesson.scores[lane] = 0.0
-    for entry in range(len(lesson.slots)):
-        weights = model.cells[lesson.slots[entry], WEIGHT]
-        add_scaled(lesson.scores, weights, lesson.strengths[entry], model.lanes, None)
+    rest = 0
+    if model.form.stranded:
+        rest = lesson.intercept + len(lesson.numbers)
+        _add_entries(lesson.scores, 0, lesson.intercept, model, lesson)
+        for entry in range(lesson.intercept, rest):
+            column = model.features[lesson.slots[entry]] - NUMERIC
+            _add_entries(s.strands[column % STRANDS], entry, entry + 1, model, lesson)
+        for strand in range(STRANDS):
+            for lane in range(model.lanes):
+                lesson.scores[lane] += s.strands[strand, lane]
+                s.strands[strand, lane] = 0.0
+    _add_entries(lesson.scores, rest, len(lesson.slots), model, lesson)
+
+
+@inlined
+def _add_entries(sums: np.ndarray, start: int, stop: int, model: Model, lesson: Lesson) -> None:
+    slots, strengths = lesson.slots[start:stop], lesson.strengths[start:stop]
+    for entry in range(len(slots)):
+        add_scaled(sums, model.cells[slots[entry], WEIGHT], strengths[entry], model.lanes, None)

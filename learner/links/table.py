@@ -1,7 +1,7 @@
 """One model's weights in a table with a place for every feature, so that a code is its own slot.
 
-An example's keyed entries are then used where they lie. Its intercept and numbers are the *head*:
-one strength for each of the first places, with NaN where the example has none.
+An example's keyed entries are then used where they lie. Its numbers are scaled into the scratch,
+where NaN stands for a missing one and follows the last, so that they can be taken in whole vectors.
 
 A feature that is not linked has a NaN of its own for a weight. So the score of an example tells,
 at no cost, whether it has such a feature.
@@ -12,9 +12,11 @@ import numpy as np
 from ..arrays import (
     INTERCEPT,
     NUMERIC,
+    STRANDS,
     WEIGHT,
     Examples,
     Extent,
+    Form,
     Lesson,
     Links,
     Model,
@@ -22,6 +24,7 @@ from ..arrays import (
     Scratch,
 )
 from ..compiling import inlined
+from ..compiling.machine import VECTOR, add_products, in_registers
 
 _NO_LINK_BITS = 0x7FFF_FFFF_FFFF_FFFF
 NO_LINK = np.int64(_NO_LINK_BITS).view(np.float64)
@@ -57,62 +60,74 @@ def link(feature: int, first: int, end: int, links: Links, s: Scratch) -> tuple:
 
 @inlined
 def gather(
-    examples: Examples, example: int, extent: Extent, links: Links, call: Pass, s: Scratch
+    examples: Examples,
+    example: int,
+    form: Form,
+    extent: Extent,
+    links: Links,
+    call: Pass,
+    s: Scratch,
 ) -> tuple:
     """It scores the example as well, because one visit to each weight is much faster than two."""
     start, stop = examples.spans[example, 0], examples.spans[example, 1]
-    head = s.strengths[: _fill_head(examples.strengths[start:stop], call, s)]
-    start += len(call.scaling.centres)
-    features, strengths = examples.features[start:stop], examples.strengths[start:stop]
+    (centres, factors), raw = call.scaling, examples.strengths[start:stop]
+    for column in range(len(centres)):
+        s.strengths[column] = (raw[column] - centres[column]) * factors[column]
+    numbers = s.strengths[: len(centres)]
+    features, strengths = examples.features[start + len(centres) : stop], raw[len(centres) :]
+
     first, end, is_growing = extent
-    total = np.nan if is_growing else _score(head, features, strengths, s.table)
+    total = _dense_score(form, call.intercept, numbers, s.table)
     if total != total:
-        total = 0.0
-        for feature in range(len(head)):
-            if head[feature] == head[feature]:
-                weight, end = link(feature, first, end, links, s)
-                total += weight * head[feature]
+        if call.intercept:
+            _, end = link(INTERCEPT, first, end, links, s)
+        for column in range(len(numbers)):
+            if numbers[column] == numbers[column]:
+                _, end = link(NUMERIC + column, first, end, links, s)
+        total = _dense_score(form, call.intercept, numbers, s.table)
+
+    dense = total
+    for entry in range(0 if is_growing else len(features)):
+        total += s.table[features[entry]] * strengths[entry]
+    if is_growing or total != total:
+        total = dense
         for entry in range(len(features)):
             weight, end = link(features[entry], first, end, links, s)
             total += weight * strengths[entry]
     s.lanes[0, 0] = total
-    return head, features, strengths, end
+    return numbers, features, strengths, end
 
 
 @inlined
-def _fill_head(given: np.ndarray, call: Pass, s: Scratch) -> int:
-    """Return its length. The places between the intercept and the numbers are always NaN."""
-    (centres, factors), numbers = call.scaling, s.strengths[NUMERIC:]
-    s.strengths[INTERCEPT] = 1.0 if call.intercept else np.nan
-    for column in range(len(centres)):
-        numbers[column] = (given[column] - centres[column]) * factors[column]
-    return NUMERIC + len(centres) if len(centres) else call.intercept
-
-
-@inlined
-def _score(
-    head: np.ndarray, features: np.ndarray, strengths: np.ndarray, table: np.ndarray
-) -> float:
-    total = 0.0
-    for feature in range(len(head)):
-        if head[feature] == head[feature]:
-            total += table[feature] * head[feature]
-    for entry in range(len(features)):
-        total += table[features[entry]] * strengths[entry]
+def _dense_score(form: Form, intercept: int, numbers: np.ndarray, table: np.ndarray) -> float:
+    total, weights = 0.0 + table[INTERCEPT] if intercept else 0.0, table[NUMERIC:]
+    if form.stranded:
+        strands = in_registers(1, STRANDS)[0]
+        for strand in range(STRANDS):
+            strands[strand] = 0.0
+        for at in range(0, len(numbers), STRANDS):
+            add_products(strands, 0, weights, numbers, at)
+        for strand in range(STRANDS):
+            total += strands[strand]
+        return total
+    for column in range(len(numbers)):
+        if numbers[column] == numbers[column]:
+            total += weights[column] * numbers[column]
     return total
 
 
 @inlined
-def dot(model: Model, lesson: Lesson) -> None:
+def dot(model: Model, lesson: Lesson, s: Scratch) -> None:
     """Nothing to do: the score is there, and no link can have changed since."""
 
 
 @inlined
 def add_step(model: Model, lesson: Lesson, step: float) -> None:
     """Add step × strength to each of the example's weights."""
-    table, head = model.table, lesson.head
-    for feature in range(len(head)):
-        old = table[feature]
-        table[feature] = old + step * head[feature] if head[feature] == head[feature] else old
+    table, weights, numbers = model.table, model.table[NUMERIC:], lesson.numbers
+    if lesson.intercept:
+        table[INTERCEPT] += step
+    for at in range(0, len(numbers), VECTOR):
+        add_products(weights, at, step, numbers, at)
     for entry in range(len(lesson.slots)):
         table[lesson.slots[entry]] += step * lesson.strengths[entry]

@@ -37,7 +37,7 @@ class Block:
     ``order`` and ``place`` (within the row's targets). One entry of each for every example."""
     features: np.ndarray
     strengths: np.ndarray
-    """The spans point into these two, which other blocks may share."""
+    """The spans point into these two, which other blocks may share. Numbers need no codes."""
     vocabulary: Vocabulary
     names: dict[str, Names] = field(default_factory=dict)
     """For the fields that still hold codes of this block's own: what those stand for."""
@@ -177,8 +177,10 @@ def _copy_rows(
             codes, values = features[start:stop], strengths[start:stop]
             new_codes, new_values = new_features[end:], new_strengths[end:]
             for entry in range(len(codes)):
-                new_codes[entry], new_values[entry] = codes[entry], values[entry]
-            end, last = end + len(codes), (start, stop)
+                new_codes[entry] = codes[entry]
+            for entry in range(len(values)):
+                new_values[entry] = values[entry]
+            end, last = end + len(values), (start, stop)
         spans[example, 0], spans[example, 1] = end - (stop - start), end
     return end
 

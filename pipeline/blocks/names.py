@@ -41,6 +41,8 @@ def _bits(flags: np.ndarray) -> pa.Buffer:
 
 
 def is_valid(array: pa.Array) -> np.ndarray:
+    if not array.null_count and not pa.types.is_dictionary(array.type):
+        return np.ones(len(array), bool)
     bits = array.is_valid()
     packed = np.frombuffer(bits.buffers()[1] or b"", np.uint8)
     first, skip = divmod(bits.offset, 8)

@@ -89,6 +89,9 @@ def flatten(column: pa.Array) -> tuple[np.ndarray | None, pa.Array]:
     """The length of each row's list (None for a scalar column), and all the values."""
     if not is_list(column.type):
         return None, column
+    if types.is_list(column.type) and not column.null_count and len(column):
+        offsets = view(column.offsets)
+        return offsets[1:] - offsets[:-1], column.values[offsets[0] : offsets[-1]]
     return filled(pc.list_value_length(column), 0), column.flatten()
 
 

@@ -99,8 +99,8 @@ def _in_bulk(
         arena = room
         arena.strengths[first : first + size] = values if len(values) else 1
     else:
-        allocate = np.zeros if codes is None else np.empty
-        arena = Arena(allocate(size, np.uint32), values if len(values) else np.ones(size, "f4"))
+        features = np.empty(0 if codes is None else size, np.uint32)
+        arena = Arena(features, values if len(values) else np.ones(size, np.float32))
     if codes is not None:
         _shift(codes, keyed_codes_start(0), arena.features[first:])
     return arena

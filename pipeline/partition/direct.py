@@ -24,7 +24,7 @@ def direct_chunks(job: Job, split: str) -> Iterator[Block]:
     features = entries = 0
     for block in _blocks_in_order(job, split):
         features += 0 if block.vocabulary.is_counting else len(block.vocabulary)
-        entries += len(block.features)
+        entries += len(block.strengths)
         waiting.append(block)
         if entries >= min(_ENTRIES_A_FEATURE * features, job.reading.worker_bytes / 64):
             yield concatenate(waiting)
@@ -36,6 +36,8 @@ def direct_chunks(job: Job, split: str) -> Iterator[Block]:
 def _blocks_in_order(job: Job, split: str) -> Iterator[Block]:
     abandoned, workers = threading.Event(), worker_count(job.config.run)
     units = deque(unit for unit in job.reading.units if unit.split == split)
+    # Only decoding is slower than learning, and so worth a share of the model's own core.
+    decodes = any(piece.is_parquet for piece in job.reading.pieces(split))
     reads: deque[tuple[Future, queue.Queue]] = deque()
 
     def read(unit: Unit, blocks: queue.Queue) -> None:
@@ -47,7 +49,7 @@ def _blocks_in_order(job: Job, split: str) -> Iterator[Block]:
         finally:
             blocks.put(None)
 
-    with ThreadPoolExecutor(workers) as pool:
+    with ThreadPoolExecutor(workers if decodes else max(workers - 1, 1)) as pool:
         try:
             while units or reads:
                 while units and len(reads) < workers:

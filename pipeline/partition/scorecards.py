@@ -72,7 +72,7 @@ class Scorecard:
         card = {"buckets": np.array(self._buckets, np.int64), "positives": self._positives}
         card |= self._sample.finish() if self._sample else {}
         for setting, histograms in enumerate(self._histograms):
-            merged = histograms[0] if len(histograms) == 1 else Histogram.merge(histograms)
+            merged = Histogram.merge(histograms)
             self._sums[:, setting, metrics.AUC] = merged.areas(len(self._targets))
             overall = merged.as_one_model()._asdict()
             card |= {f"{name}{setting}": column for name, column in overall.items()}
