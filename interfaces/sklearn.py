@@ -208,7 +208,8 @@ class SnowClassifier(ClassifierMixin, _Estimator):
     """A linear classifier, or one for each value of a target column.
 
     The family is Bernoulli for two classes, and softmax for more. The rules ``perceptron``,
-    ``winnow`` and ``naive-bayes`` learn each class against all others, and take no target.
+    ``winnow`` and ``naive-bayes`` learn each class against all others, and take no target. But
+    for two classes the perceptron is one model, as in scikit-learn, and links every feature.
 
     The parameters and attributes are ``SnowRegressor``'s. ``model_`` knows each class by its
     position in ``classes_``.
@@ -240,7 +241,7 @@ class SnowClassifier(ClassifierMixin, _Estimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """The best class of each row."""
-        scores = self._activations(X) if self._is_one_vs_all() else self.predict_proba(X)
+        scores = self._activations(X) if self._has_bare_scores() else self.predict_proba(X)
         if (unknown := np.isnan(scores[:, 0])).any():
             raise SnowglmError(
                 f"the target of row {unknown.argmax()} has no model, and there is no shared one: "
@@ -248,18 +249,21 @@ class SnowClassifier(ClassifierMixin, _Estimator):
             )
         return self.classes_[scores.argmax(axis=1)]
 
-    def _is_one_vs_all(self) -> bool:
+    def _has_bare_scores(self) -> bool:
         return self.rule in RULES and not RULES[self.rule].uses_family
 
-    @available_if(lambda self: self.rule == "naive-bayes" or not self._is_one_vs_all())
+    def _is_one_perceptron(self) -> bool:
+        return self.rule == "perceptron" and len(self.classes_) == 2
+
+    @available_if(lambda self: self.rule == "naive-bayes" or not self._has_bare_scores())
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each of ``classes_``."""
-        if self._is_one_vs_all():
+        if self._has_bare_scores():
             return softmax(self._activations(X), axis=1)
         means = self._means(X)
         return np.column_stack([1 - means, means]) if means.ndim == 1 else means
 
-    @available_if(_is_one_vs_all)
+    @available_if(_has_bare_scores)
     def decision_function(self, X: Any) -> np.ndarray:
         """Each class's activation. Of two classes, the second's lead over the first."""
         scores = self._activations(X)
@@ -267,6 +271,9 @@ class SnowClassifier(ClassifierMixin, _Estimator):
 
     def _activations(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
+        if self._is_one_perceptron():
+            lead = self._means(X) - (self.threshold or 0)
+            return np.column_stack([0 * lead, lead])
         ranked = self._predictions(X, top=len(self.classes_))
         scores = np.empty((len(ranked) // len(self.classes_), len(self.classes_)))
         scores[np.array(ranked["row"]), np.array(ranked["target"])] = ranked["prediction"]
@@ -283,7 +290,10 @@ class SnowClassifier(ClassifierMixin, _Estimator):
         if (count := len(self.classes_)) < 2:
             raise SnowglmError("there is just one class, and a classifier needs two or more")
         labels = {_LABEL: np.searchsorted(self.classes_, y)}
-        if self._is_one_vs_all():
+        if self._is_one_perceptron():
+            job = {"data.label": _LABEL, "learner.link_on": self.link_on or "all"}
+            return self._learn(table, labels, sample_weight, job)
+        if self._has_bare_scores():
             if self.target is not None:
                 raise SnowglmError(f"rule {self.rule} has a model a class, and takes no target")
             return self._learn(table, labels, sample_weight, {"data.target": _LABEL}, count)
@@ -294,4 +304,4 @@ class SnowClassifier(ClassifierMixin, _Estimator):
         slopes, intercepts = super()._weights()
         if len(slopes) == 2:
             return np.diff(slopes, axis=0), np.diff(intercepts)
-        return slopes, intercepts
+        return slopes, intercepts - (self.threshold or 0) * self._is_one_perceptron()

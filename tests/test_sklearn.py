@@ -74,12 +74,14 @@ def test_logistic_regression_equals_scikit_learns_sgd():
     assert ours.predict(X).tolist() == theirs.predict(X).tolist()
 
 
-def test_the_perceptron_equals_scikit_learns():
+@pytest.mark.parametrize("y", [KINDS, KINDS == "a"], ids=["three", "two"])
+def test_the_perceptron_equals_scikit_learns(y):
     # The least margin makes a score of 0 a mistake on either side, as it is for scikit-learn.
     ours = SnowClassifier(rule="perceptron", rate=1, link_on="all", margin_positive=1e-300)
-    theirs = Perceptron(max_iter=1, shuffle=False, tol=None).fit(X, KINDS)
-    assert ours.fit(X, KINDS).coef_ == pytest.approx(theirs.coef_)
+    theirs = Perceptron(max_iter=1, shuffle=False, tol=None).fit(X, y)
+    assert ours.fit(X, y).coef_ == pytest.approx(theirs.coef_)
     assert ours.decision_function(X) == pytest.approx(theirs.decision_function(X))
+    assert ours.predict(X).tolist() == theirs.predict(X).tolist()
     assert not hasattr(ours, "predict_proba")
 
 
