@@ -46,7 +46,7 @@ _CENTRE, _SCALE, _USUAL, _L1, _L2, _SHIFT, _BEND, _POINT, _SLOPE, _TRIAL_SLOPE =
 _DESCENT, _DIRECTION, _SPARE, _MOVES = range(10, 14)
 _CHANGES = _MOVES + _HISTORY
 _VALUE, _NEGLIGIBLE, _TOTAL, _PEAK, _LENGTH, _PAIRS, _QUIET, _RETREATS, _STRIDE = range(9)
-_ENDING, _ALPHAS = 9, 10
+_IDLE_STRIDE, _ENDING, _ALPHAS = 9, 10, 11
 _CURVATURES = _ALPHAS + _HISTORY
 CELLS_PER_LANE = _CHANGES + _HISTORY
 
@@ -159,7 +159,10 @@ def _judge_trial(p: _Problem) -> float:
         is_futile = n[_PAIRS] >= _FAIR_TRY and n[_ENDING] == UNBOUNDED
         small = max(abs(value), n[_NEGLIGIBLE]) * (UNBOUNDED_TOLERANCE if is_futile else TOLERANCE)
         n[_QUIET] = n[_QUIET] + 1 if n[_VALUE] - value <= small else 0
-        n[_STRIDE] = max(0.5 * n[_STRIDE], math.sqrt(_dot(move, move)))
+        stride = math.sqrt(_dot(move, move))
+        n[_STRIDE] = max(0.5 * n[_STRIDE], stride)
+        # The same of just the steps that gained nothing: a long one that did proves nothing.
+        n[_IDLE_STRIDE] = max(0.5 * n[_IDLE_STRIDE], stride) if n[_QUIET] else 0.0
         _remember_step(v, n)
     for i in range(v.shape[1]):
         v[_SLOPE, i] = v[_TRIAL_SLOPE, i]
@@ -239,7 +242,7 @@ def _is_leaving(p: _Problem) -> bool:
     """Whether, supposing that there is nothing more to gain, some weight is bound for infinity."""
     v, outputs = p.v, p.shape.outputs
     is_penalised = _dot(v[_L1], v[_L1]) + _dot(v[_L2], v[_L2]) > 0
-    if p.n[_QUIET] and p.n[_STRIDE] > _STILL_MOVING and not is_penalised:
+    if p.n[_IDLE_STRIDE] > _STILL_MOVING and not is_penalised:
         return True  # Several weights may be leaving together.
     for i in range(v.shape[1]):
         if v[_SCALE, i] and not (v[_L1, i] or v[_L2, i]):

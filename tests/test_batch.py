@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import samples
@@ -150,6 +151,16 @@ def test_tiny_targets_with_collinear_columns_and_timestamps(family):
         exact = (sizes <= 3)[target]
         assert predictions(model, columns)[exact] == pytest.approx(labels["y"][exact], rel=1e-4)
         assert not flagged.any()
+
+
+def test_large_offsets_do_not_pass_for_separation():
+    rng = np.random.default_rng(0)
+    target, x, offset = np.arange(60_000) % 30, *rng.normal(0, [[1], [8]], (2, 60_000))
+    y = (rng.logistic(size=60_000) < 2 * x + offset) ^ (rng.random(60_000) < 0.01)
+    data = {"train": pa.table({"t": target, "x": x, "o": offset, "y": y}), "label": "y"}
+    data |= {"target": "t", "numeric": "x", "offset": "o"}
+    model = snowglm.train({"data": data, "learner": learner_of("bernoulli")})
+    assert model.metrics["train"]["targets_without_maximum"] == 0
 
 
 def test_reaching_the_cap_is_an_error():
