@@ -94,8 +94,10 @@ class Beliefs(NamedTuple):
 
     origins: np.ndarray = np.zeros((0, 1))  # [dense weights, outputs]: their means. Others' are 0.
     variances: np.ndarray = np.ones(4)  # one for each kind of weight
-    key_factors: np.ndarray = np.zeros(0)  # by feature code: see rules.auto.key_table
+    filters: int = 0  # how many Kalman filters a lane has
     hubs: int = 0  # how many dense weights have a covariance with all the others
+    key_factors: np.ndarray = np.zeros(0)  # by feature code: what multiplies a key's variance
+    key_centres: np.ndarray = np.zeros(0)  # likewise. Codes beyond the ends have 1 and 0.
     first_target: int = np.iinfo(np.int64).max  # Codes from here on stand for targets,
     codes: int = 0  # up to here.
 

@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 import snowglm
-from snowglm.learner.auto import tuning
+from snowglm.learner.auto import search, tuning
 from snowglm.pipeline.steps import sampling
 
 PANEL = {"target": "store", "label": "y", "numeric": ["a", "b"], "categorical": ["item"]}
@@ -156,7 +156,9 @@ def test_training_metrics_have_no_hindsight(monkeypatch, most_sampled):
     table = with_column(table, "y", np.random.default_rng(3).normal(size=6000))
     # With vague priors the finished model all but reproduces the labels that it has seen.
     vague = np.array([0.01, 0.01, 100, 0.01])
-    monkeypatch.setattr(tuning, "tuned", lambda r, *_: tuning.believing(r, variances=vague))
+    monkeypatch.setattr(
+        tuning, "tuned", lambda r, *_: search.Trial(tuning.believing(r, variances=vague), 1.0, 0.0)
+    )
     model = fit(table, **PANEL)
     assert model.evaluate(table)["rmse"] < 0.2
     assert 0.99 < model.metrics["train"]["rmse"] < 1.1
@@ -247,11 +249,11 @@ def test_exposure_scales_the_shared_and_own_predictions_once():
     np.testing.assert_allclose(predictions(model, table), means, rtol=0.15)
 
 
-def retrained(folder, shards, data, learner=None, **retrain):
+def retrained(folder, shards, data, learner=None, run=None, **retrain):
     """The model after each shard."""
     (folder / "in").mkdir(parents=True)
     config = {"data": {"train": str(folder / "in"), **data}, "learner": learner or {}}
-    config |= {"run": {"output": str(folder / "out")}, "retrain": retrain}
+    config |= {"run": {"output": str(folder / "out"), **(run or {})}, "retrain": retrain}
     models = []
     for number, shard in enumerate(shards):
         pq.write_table(shard, folder / "in" / f"{number}.parquet")

@@ -25,6 +25,12 @@ def select(
     )
 
 
+def grouped(examples: Examples, models: np.ndarray) -> tuple[Examples, np.ndarray]:
+    """The examples by these numbers of theirs, and where each came from. No model is empty."""
+    order, sizes = np.argsort(models, kind="stable"), np.bincount(models)
+    return select(examples, order, sizes[sizes > 0]), order
+
+
 def places_in_model(examples: Examples) -> tuple[np.ndarray, np.ndarray]:
     """For each example: how many precede it in its model, and how many that model has."""
     sizes = np.diff(examples.bounds)

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import RULE_TALLY, WEIGHT, Examples, Scaling
-from ..compiling import kernel
-from ..families import CURVATURE, SLOPE, Family
 from ..recipe import Recipe
 from ..rules.auto import OF_TARGET
 from .fitting import as_one_model, believing, cost_of, fit, offsets_by_lane, scores_before_rows
+from .misfits import HOPELESS, misfits
 from .samples import places_in_model, reshuffled, row_firsts
+from .scales import ruin_meter
 
 SEARCH_EXAMPLES = 1 << 15
 _FEWEST_EXAMPLES, _MOST_ORDERS = 1 << 10, 8
@@ -23,7 +23,6 @@ _CLEAR_GAIN = 0.25
 """A step must save this share of one example's loss, and more where the tails are heavy."""
 _MOST_MARGIN = 0.01  # However heavy they are, this share of the whole loss is a clear gain.
 _VAGUE = 1e4
-_HOPELESS = 1e300
 
 Variances = tuple[float, ...]
 
@@ -62,10 +61,10 @@ def null_model(recipe: Recipe, examples: Examples) -> Null:
     tails = 1.0
     if labels_vary and "log_likelihood" not in recipe.family.metrics:  # Those have no deviance.
         scores = offsets_by_lane(recipe, examples) + np.tile(origins, recipe.groups)
-        loss, squares, curvatures = _misfits(recipe, examples, scores)
+        loss, squares, curvatures = misfits(recipe, examples, scores)
         # A ratio of sums, as an example with next to no curvature has a bounded pull all the same.
-        pearson = examples.weights.sum() * np.sum(squares / np.maximum(curvatures, 1 / _HOPELESS))
-        tails = max(pearson / (2 * loss), 1.0) if 0 < loss < _HOPELESS else 1.0
+        pearson = examples.weights.sum() * np.sum(squares / np.maximum(curvatures, 1 / HOPELESS))
+        tails = max(pearson / (2 * loss), 1.0) if 0 < loss < HOPELESS else 1.0
     return Null(origins[0], float(unit), tails)
 
 
@@ -78,21 +77,31 @@ def null_of_classes(recipe: Recipe, examples: Examples) -> Null:
     return Null(np.log(shares), float(1 / (weight * curvature)), 1.0)
 
 
+class Trial(NamedTuple):
+    """How some priors fare."""
+
+    recipe: Recipe
+    loss: float
+    """The progressive loss, times exp(ruin)."""
+    ruin: float
+    """See ``ruin_meter``."""
+
+
 def tuned(
     recipe: Recipe,
     examples: Examples,
     null: Null,
     kinds: Sequence[int],
     only_up: Collection[int] = (),
-) -> Recipe:
+) -> Trial:
     """Walk each of these kinds of variance up or down, for as long as the loss clearly falls."""
     rows = int(np.count_nonzero(np.diff(row_firsts(examples)))) + 1
     shares_rows = OF_TARGET in kinds and rows < len(examples.rows)
-    loss_under = functools.cache(_judge(recipe, examples, shares_rows))
+    trial_of = functools.cache(_judge(recipe, examples, shares_rows))
     margin = max(min(_CLEAR_GAIN * null.tails / rows, _MOST_MARGIN), _CLEAR_GAIN / rows)
 
     def beats(one: Variances, other: Variances) -> bool:
-        return loss_under(one) < loss_under(other) - margin * abs(loss_under(other))
+        return trial_of(one).loss < trial_of(other).loss - margin * abs(trial_of(other).loss)
 
     def walk(start: Variances, kind: int, stride: float) -> Variances:
         for _ in range(_LONGEST_WALK):
@@ -109,15 +118,15 @@ def tuned(
                 best = back
             higher = walk(best, kind, stride)
             best = higher if higher != best or kind in only_up else walk(best, kind, 1 / stride)
-    return believing(recipe, variances=np.array(best))
+    return trial_of(best)
 
 
 def _with(variances: Variances, kind: int, variance: float) -> Variances:
     return *variances[:kind], variance, *variances[kind + 1 :]
 
 
-def _judge(recipe: Recipe, examples: Examples, shares_rows: bool) -> Callable[[Variances], float]:
-    """Return what gives the progressive loss under some variances."""
+def _judge(recipe: Recipe, examples: Examples, shares_rows: bool) -> Callable[[Variances], Trial]:
+    """Return what tries some variances."""
     # The trained model is what matters, and its late predictions say most about it. So that
     # every example comes late now and then, few examples are learned in several orders.
     work = len(examples.rows) * (1 + shares_rows)
@@ -125,43 +134,12 @@ def _judge(recipe: Recipe, examples: Examples, shares_rows: bool) -> Callable[[V
     trial = reshuffled(examples, orders)
     earlier, size = places_in_model(trial)
     judged = trial._replace(weights=trial.weights * ((earlier + 1) / size) ** 2)
+    ruin_of = ruin_meter(recipe, trial)
 
-    def loss_under(variances: Variances) -> float:
+    def trial_of(variances: Variances) -> Trial:
         tried = believing(recipe, variances=np.array(variances))
         scores = scores_before_rows(tried, trial) if shares_rows else fit(tried, trial)[1]
-        return _misfits(recipe, judged, scores)[0]
+        ruin = ruin_of(scores)
+        return Trial(tried, misfits(recipe, judged, scores).loss * np.exp(ruin), ruin)
 
-    return loss_under
-
-
-def _misfits(
-    recipe: Recipe, examples: Examples, scores: np.ndarray
-) -> tuple[float, np.ndarray, np.ndarray]:
-    """The total loss, and each lane's sums of squared slopes and of curvatures."""
-    sums, room = np.zeros((3, recipe.lanes)), np.empty((recipe.outputs, 3))
-    _misfit_loop(recipe.family)(scores, examples.labels, examples.weights, room, sums)
-    losses, squares, curvatures = np.fmin(sums, _HOPELESS)
-    return losses[0], squares, curvatures
-
-
-@functools.cache
-def _misfit_loop(family: Family) -> Callable[..., None]:
-    assess = family.assess
-
-    def measure(
-        scores: np.ndarray,
-        labels: np.ndarray,
-        weights: np.ndarray,
-        fit: np.ndarray,
-        out: np.ndarray,
-    ) -> None:
-        outputs = len(fit)
-        for example, weight in enumerate(weights):
-            for group in range(scores.shape[1] // outputs if weight > 0 else 0):
-                score = scores[example, group * outputs : (group + 1) * outputs]
-                out[0, 0] += weight * assess(score, labels[example, group:], fit)
-                for k in range(outputs):
-                    out[1, group * outputs + k] += weight * fit[k, SLOPE] ** 2
-                    out[2, group * outputs + k] += weight * fit[k, CURVATURE]
-
-    return kernel(measure, family.name)
+    return trial_of

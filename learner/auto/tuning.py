@@ -10,7 +10,8 @@ from ..recipe import Recipe
 from ..rules.auto import HUBS, OF_INTERCEPT, OF_KEYED, OF_NUMERIC, OF_TARGET
 from ..training import Training
 from .fitting import believing, cost_of, fit, go_through, offset_by
-from .samples import one_vote_a_row, select, thinned, with_feature
+from .samples import grouped, one_vote_a_row, select, thinned, with_feature
+from .scales import toned_down
 from .search import Null, null_model, null_of_classes, search_size, tuned
 
 _FEW_EXAMPLES, _EPOCHS_FOR_FEW = 1 << 17, 4
@@ -19,6 +20,7 @@ _BUDGET = 1 << 31
 _FEWEST_HUBS, _MOST_HUBS = 4, 256
 _ENOUGH_INFORMATION = 256  # For counts and yes-or-no labels, this is the number of events.
 _RARE_EVENT_FACTOR = 8
+_SHARES, _SLIGHT_RUIN = (1.0, 0.5, 0.25, 0.0), 0.01
 
 
 class Evidence(NamedTuple):
@@ -39,32 +41,58 @@ class Tuned(NamedTuple):
     shared: Training | None = None
     progress: np.ndarray | None = None
     """The shared model's score for each example of the sample, from before it learned that."""
+    share: float = 1.0
+    """How much of the features' effects the shared model takes on."""
+    was_held: bool = False
+    """Whether any retraining has kept the shared weights from moving."""
 
 
 def tune(recipe: Recipe, evidence: Evidence, pool: bool) -> Tuned:
-    null = _null_model(recipe, evidence.sample)
+    null = null_of(recipe, evidence.sample)
     recipe = _first_guess(with_epochs(recipe, evidence), null)
     if evidence.by_target is None:
         examples = evidence.examples * _fan_out(recipe, evidence)
-        return Tuned(_one_model(recipe, evidence.sample, examples, null, _kinds(recipe)))
+        return Tuned(_one_model(recipe, evidence.sample, examples, null, kinds_of(recipe)))
 
     # A target's covariance should not take more room than its examples.
     hubs = int(np.clip(evidence.examples // evidence.targets, _FEWEST_HUBS, HUBS))
     own = believing(recipe, hubs=hubs)
     by_target = thinned(evidence.by_target, 4 * search_size(own, evidence.by_target))
     if not pool:
-        return Tuned(tuned(own, by_target, null, _kinds(own)))
+        return Tuned(tuned(own, by_target, null, kinds_of(own)).recipe)
 
-    sample, kinds = with_targets(recipe, evidence), _kinds(recipe, OF_TARGET)
+    sample, kinds = with_targets(recipe, evidence), kinds_of(recipe, OF_TARGET)
     shared = Training(_one_model(recipe, sample, len(sample.rows), null, kinds), 1)
     progress = go_through(shared, sample, recipe.epochs, hides_last=True)
     del sample
     beliefs = own.beliefs
     own = believing(own, origins=np.zeros_like(beliefs.origins), variances=beliefs.variances / 16)
-    own = tuned(own, offset_by(by_target, shared), null, _kinds(own))
-    if recipe.epochs > 1:
+    own, share = _deviations(own, by_target, shared, null)
+    if share < 1:
+        origins = shared.recipe.beliefs.origins.copy()
+        origins[recipe.intercept :] *= share
+        shared = Training(believing(shared.recipe, origins=origins), 1)
+        sample = with_targets(recipe, evidence, share)
+        progress = go_through(shared, sample, recipe.epochs, hides_last=True)
+    elif recipe.epochs > 1:
         _refit(shared, own, evidence)
-    return Tuned(own, shared, progress)
+    return Tuned(own, shared, progress, share)
+
+
+def _deviations(
+    own: Recipe, by_target: Examples, shared: Training, null: Null
+) -> tuple[Recipe, float]:
+    """Tune the deviations, and how much of the shared model the small targets can bear."""
+    scores, trials = offset_by(by_target, shared).offsets, {}
+    for share in _SHARES:
+        offsets = toned_down(scores, shared.recipe, by_target, share)
+        own, loss, ruin = tuned(own, by_target._replace(offsets=offsets), null, kinds_of(own))
+        trials[share] = own, loss
+        best = min(trials, key=lambda share: trials[share][1])
+        # A smaller share can only take the ruin away.
+        if ruin < _SLIGHT_RUIN or loss * np.exp(-ruin) >= trials[best][1]:
+            break
+    return trials[best][0], best
 
 
 def with_epochs(recipe: Recipe, evidence: Evidence) -> Recipe:
@@ -74,15 +102,18 @@ def with_epochs(recipe: Recipe, evidence: Evidence) -> Recipe:
     """
     work = evidence.examples * _fan_out(recipe, evidence) * cost_of(recipe, evidence.sample)
     is_small = evidence.examples <= _FEW_EXAMPLES and work * _EPOCHS_FOR_FEW <= _BUDGET
-    return replace(recipe, epochs=_EPOCHS_FOR_FEW if is_small else 1)
+    # Dirichlet would take the errors on examples that it has seen for the precision of new ones.
+    repeats = is_small and recipe.family.label != "shares"
+    return replace(recipe, epochs=_EPOCHS_FOR_FEW if repeats else 1)
 
 
-def with_targets(recipe: Recipe, evidence: Evidence) -> Examples:
+def with_targets(recipe: Recipe, evidence: Evidence, share: float = 1.0) -> Examples:
     """The sample as the shared model learns it: with an intercept for each target.
 
     Those are never published. They keep the differences between targets out of the other weights.
     """
     sample = one_vote_a_row(evidence.sample)
+    sample = sample._replace(labels=toned_down(sample.labels, recipe, sample, share))
     return with_feature(sample, recipe.beliefs.first_target + evidence.sample_targets)
 
 
@@ -91,12 +122,12 @@ def _fan_out(recipe: Recipe, evidence: Evidence) -> float:
     return evidence.targets / recipe.lanes if recipe.one_vs_all else 1
 
 
-def _kinds(recipe: Recipe, *more: int) -> list[int]:
+def kinds_of(recipe: Recipe, *more: int) -> list[int]:
     numeric = len(recipe.scaling.centres) > 0
     return [OF_NUMERIC] * numeric + [*more, OF_KEYED] + [OF_INTERCEPT] * recipe.intercept
 
 
-def _null_model(recipe: Recipe, sample: Examples) -> Null:
+def null_of(recipe: Recipe, sample: Examples) -> Null:
     """Fit it to more examples where events are rare."""
     if recipe.family.label == "class":
         return null_of_classes(recipe, sample)
@@ -133,7 +164,8 @@ def _one_model(
             size //= 2  # Where rows have several targets, a trial takes two fits.
         # A lone intercept starts from these very examples, which would seem a reason to fix it.
         only_up = [] if recipe.one_vs_all else [OF_INTERCEPT]
-        return tuned(recipe, select(sample, slice(first, first + size)), null, kinds, only_up)
+        some = select(sample, slice(first, first + size))
+        return tuned(recipe, some, null, kinds, only_up).recipe
 
     wide = believing(recipe, hubs=_MOST_HUBS)
     affordable = int(_BUDGET / cost_of(wide, sample))
@@ -151,8 +183,7 @@ def _one_model(
 
 def _refit(shared: Training, own: Recipe, evidence: Evidence) -> None:
     """Learn the shared weights again, from what the targets' deviations leave unexplained."""
-    order = np.argsort(evidence.sample_targets, kind="stable")
-    by_target = select(evidence.sample, order, np.bincount(evidence.sample_targets))
+    by_target, order = grouped(evidence.sample, evidence.sample_targets)
     deviations, _ = fit(own, offset_by(by_target, shared), own.epochs)
     sample = select(offset_by(by_target, deviations), np.argsort(order))
     again, _ = fit(shared.recipe, one_vote_a_row(sample), own.epochs)

@@ -1,18 +1,4 @@
-"""The default rule: a Kalman filter, in which each weight is a Gaussian belief.
-
-An example's score has the variance q = xᵀPx + Σ v s², from the dense weights (covariance P, values
-x) and the keyed ones (a variance v each, strengths s). Given the implicit step's pull a, and the
-family's curvature c at the mode,
-
-    dense weights += a P x,    keyed weight += a v s,    v -= (v s)² c / (1 + c q).
-
-Each keyed link also sums c s x over the first few dense columns. When its weight moves, the dense
-weights give back what they had been explaining in its place. Without that, columns that are active
-in every row chase the intercept together, and the latest rows count for far more than the rest.
-
-A key that is in every row may have a centre m. Then s is its strength less m, and the intercept
-takes up m times each of its moves, so that the weights still apply to the strengths as they are.
-"""
+"""The default rule: each example takes an implicit step, and a Kalman filter shares it out."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -21,55 +7,34 @@ import numpy as np
 
 from ..arrays import INTERCEPT, RULE_TALLY, WEIGHT, Beliefs, Lesson, Links, Model
 from ..compiling import inlined, kernel
-from ..families import CURVATURE, Family
-from .covariance import decorrelate, narrowed, observe, subtract_product, upper_size
-from .implicit import PULL, STEP_ROWS, VARIANCE, implicit_step
+from ..families import CURVATURE, POSITIVE, SLOPE, Assess, Family
+from .implicit import PULL, VARIANCE, implicit_step
+from .kalman import filter_of, measure, move, of_key, overlaps, split
 from .rule import Rule, do_nothing, register
 
 if TYPE_CHECKING:
     from ..training import Training
 
-UNCERTAINTY, OVERLAP = 1, 2
-"""A keyed link's planes: its variance, then its sums of c s x."""
 OF_INTERCEPT, OF_NUMERIC, OF_KEYED, OF_TARGET = range(4)
 PRIOR_NAMES = ("intercept", "numeric", "keyed", "target")
 """The entries of ``Beliefs.variances``."""
 HUBS = 16
 
-_MOST_OVERLAPS = 8
-_KEYED_PART, _DENSE_PART, _X, _GAIN, _HUB_GAIN, _SHIFT, _RESIDUALS = range(STEP_ROWS, STEP_ROWS + 7)
+_OF_OUTPUT, _OF_PRECISION = range(2)
+"""A lane's filters. Only Dirichlet has the second."""
+_LEEWAY = 8.0
 
 
-@inlined
-def overlaps(beliefs: Beliefs) -> int:
-    return min(len(beliefs.origins), beliefs.hubs, _MOST_OVERLAPS)
+def blank(family: Family, dense: int, outputs: int) -> Beliefs:
+    return Beliefs(np.zeros((dense, outputs)), filters=1 + (family.label == "shares"), hubs=HUBS)
+
+
+def planes(beliefs: Beliefs) -> int:
+    return filter_of(beliefs, beliefs.filters).plane - 1
 
 
 def covariance_size(beliefs: Beliefs) -> int:
-    """The tally holds D, and then U."""
-    return len(beliefs.origins) + upper_size(len(beliefs.origins), beliefs.hubs)
-
-
-def work_shape(beliefs: Beliefs) -> tuple[int, int]:
-    return _RESIDUALS + beliefs.origins.shape[1], max(beliefs.origins.shape)
-
-
-def key_table(factors: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """For ``Beliefs.key_factors``: each code's factor, then its centre."""
-    table = np.column_stack([factors, centres[: len(factors)]])
-    table[:1, 1] = centres.any()  # The intercept's place tells whether there are any.
-    return table.ravel()
-
-
-@inlined
-def _has_centres(beliefs: Beliefs) -> bool:
-    return len(beliefs.key_factors) > 0 and beliefs.key_factors[1] != 0
-
-
-@inlined
-def _of_key(beliefs: Beliefs, feature: int, field: int, otherwise: float) -> float:
-    at = 2 * np.int64(feature) + field
-    return beliefs.key_factors[at] if at < len(beliefs.key_factors) else otherwise
+    return filter_of(beliefs, beliefs.filters).field - RULE_TALLY
 
 
 @inlined
@@ -78,139 +43,130 @@ def _prior_variance(beliefs: Beliefs, feature: int, is_dense: bool) -> float:
         return beliefs.variances[OF_INTERCEPT if feature == INTERCEPT else OF_NUMERIC]
     if feature >= beliefs.first_target:
         return beliefs.variances[OF_TARGET]
-    return beliefs.variances[OF_KEYED] * _of_key(beliefs, feature, 0, 1.0)
+    return beliefs.variances[OF_KEYED] * of_key(beliefs.key_factors, feature, 1.0)
 
 
 @inlined
 def start(model: Model, slot: int, lane: int) -> None:
     beliefs, place = model.beliefs, slot - model.first
-    variance = _prior_variance(beliefs, model.features[slot], place < len(beliefs.origins))
-    if place < len(beliefs.origins):
+    is_dense = place < len(beliefs.origins)
+    variance = _prior_variance(beliefs, model.features[slot], is_dense)
+    if is_dense:
         model.cells[slot, WEIGHT, lane] = beliefs.origins[place, lane % model.outputs]
-        model.tally[lane, RULE_TALLY + place] = variance
-    else:
-        model.cells[slot, UNCERTAINTY, lane] = variance
+    for number in range(beliefs.filters):
+        f = filter_of(beliefs, number, lane, 1)
+        if is_dense:
+            model.tally[lane, f.field + place] = variance
+        else:
+            model.cells[slot, f.plane, lane] = variance
 
 
 @inlined
-def _dense_state(model: Model, lane: int) -> tuple:
-    diagonal = model.tally[lane, RULE_TALLY:]
-    return diagonal[len(model.beliefs.origins) :], diagonal
+def _tempered(expected: float, observed: float) -> float:
+    """The curvature to narrow a belief by, where the loss is flat on one side as gamma's is.
+
+    Far out on that side a label tells which way to go, and next to nothing about how far. A belief
+    that narrowed by the expected curvature all the same would stop short for good.
+    """
+    return min(expected, _LEEWAY * observed)
 
 
-@inlined
-def _measure(model: Model, lesson: Lesson, lane: int, output: int, keyed: int) -> None:
-    """Find the variance of a lane's score. The keyed entries are those from ``keyed`` on."""
-    work, total = lesson.work, 0.0
-    slots, strengths = lesson.slots[keyed:], lesson.strengths[keyed:]
-    for entry in range(len(slots)):
-        total += model.cells[slots[entry], UNCERTAINTY, lane] * strengths[entry] ** 2
-    upper, diagonal = _dense_state(model, lane)
-    x, residuals = work[_X, : len(model.beliefs.origins)], work[_RESIDUALS + output]
-    dense = decorrelate(upper, diagonal, model.beliefs.hubs, x, residuals)
-    work[_KEYED_PART, output], work[_DENSE_PART, output] = total, dense
-    work[VARIANCE, output] = total + dense
+def _precision_step(assess: Assess) -> Callable[[Model, Lesson, int], None]:
+    """Return what moves all of Dirichlet's outputs alike, which changes only the precision.
 
+    However sharply the loss bends for one output, that way it bends by about (outputs - 1) / 2.
+    So the outputs' own filters are far too sure of the precision, and it has one to itself.
 
-@inlined
-def _move(model: Model, lesson: Lesson, lane: int, output: int, keyed: int) -> None:
-    cells, work, dense = model.cells, lesson.work, len(model.beliefs.origins)
-    pull, curvature = work[PULL, output], lesson.weight * max(lesson.fit[lane, CURVATURE], 0.0)
-    if not curvature * work[VARIANCE, output] < np.inf:
-        return
-    # To the dense weights, what is unknown about the keyed ones is just more noise.
-    precision = curvature / (1 + curvature * work[_KEYED_PART, output])
-    upper, diagonal = _dense_state(model, lane)
-    residuals, gain = work[_RESIDUALS + output, :dense], work[_GAIN]
-    hubs, variance = model.beliefs.hubs, work[_DENSE_PART, output]
-    observe(upper, diagonal, hubs, residuals, precision, variance, gain, work[_HUB_GAIN])
-    for j in range(dense):
-        gain[j] *= pull
+    Scores that have seen their labels look too precise. So the offsets may go on, after those of
+    the lanes, with what they owe to hindsight.
+    """
 
-    slots, strengths = lesson.slots[keyed:], lesson.strengths[keyed:]
-    overall = curvature / (1 + curvature * work[VARIANCE, output])
-    shift = work[_SHIFT, : overlaps(model.beliefs)]
-    for j in range(len(shift)):
-        total, added = 0.0, precision * work[_X, j]
-        for entry in range(len(slots)):
-            slot, strength = slots[entry], strengths[entry]
-            total += cells[slot, OVERLAP + j, lane] * (cells[slot, UNCERTAINTY, lane] * strength)
-            cells[slot, OVERLAP + j, lane] += added * strength
-        shift[j] = total * pull
-    subtract_product(upper, diagonal, shift, gain)
-    for j in range(dense):
-        cells[model.first + j, WEIGHT, lane] += gain[j]
-    for entry in range(len(slots) if _has_centres(model.beliefs) else 0):
-        move = cells[slots[entry], UNCERTAINTY, lane] * strengths[entry] * pull
-        centre = _of_key(model.beliefs, model.features[slots[entry]], 1, 0.0)
-        cells[model.first, WEIGHT, lane] -= move * centre
-    for entry in range(len(slots)):
-        slot, strength = slots[entry], strengths[entry]
-        uncertainty = cells[slot, UNCERTAINTY, lane]
-        cells[slot, WEIGHT, lane] += uncertainty * strength * pull
-        cells[slot, UNCERTAINTY, lane] = narrowed(uncertainty, strength, overall)
+    @inlined
+    def step(model: Model, lesson: Lesson, keyed: int) -> None:
+        lanes, fit, slope = model.lanes, lesson.fit, 0.0
+        if len(lesson.offsets) > lanes:
+            for lane in range(lanes):
+                lesson.steps[lane] = lesson.scores[lane] - lesson.offsets[lanes + lane]
+            assess(lesson.steps, lesson.label, fit)
+        for lane in range(lanes):
+            slope += fit[lane, SLOPE]
+        if len(lesson.offsets) > lanes:
+            assess(lesson.scores, lesson.label, fit)
+        common = filter_of(model.beliefs, _OF_PRECISION, 0, lanes)
+        measure(model, lesson, common, 0, keyed)
+        expected, reach = (lanes - 1) / 2, lesson.weight * lesson.work[VARIANCE, 0]
+        observed = expected - slope
+        # By the larger curvature, Newton's step is at most 2 long and needs no line search.
+        lesson.work[PULL, 0] = lesson.weight * slope / (1 + reach * max(expected, observed))
+        move(model, lesson, common, 0, keyed, _tempered(expected, observed))
 
-
-@inlined
-def _split(model: Model, lesson: Lesson) -> int:
-    """Lay the dense values out in full, and move the keyed entries last. Return their start."""
-    dense, keyed = len(model.beliefs.origins), 0
-    for j in range(dense):
-        lesson.work[_X, j] = 0.0
-    # Each dense column has one entry: its value, or a keyed one that says it is missing.
-    for entry in range(dense):
-        place = lesson.slots[entry] - model.first
-        if place < dense:
-            lesson.work[_X, place] = lesson.strengths[entry]
-            lesson.slots[entry] = lesson.slots[keyed]
-            lesson.strengths[entry] = lesson.strengths[keyed]
-            keyed += 1
-    for entry in range(keyed, len(lesson.slots) if _has_centres(model.beliefs) else 0):
-        feature = model.features[lesson.slots[entry]]
-        lesson.strengths[entry] -= _of_key(model.beliefs, feature, 1, 0.0)
-    return keyed
+    return step
 
 
 def _update_under(family: Family) -> Callable[[Model, Lesson], None]:
-    solve = implicit_step(family.assess)
+    solve, learn_precision = implicit_step(family.assess), _precision_step(family.assess)
+    is_gamma, is_dirichlet = family.domain is POSITIVE, family.label == "shares"
 
     @inlined
     def update(model: Model, lesson: Lesson) -> None:
         if lesson.weight == 0:
             return
-        keyed, outputs = _split(model, lesson), model.outputs
+        keyed, outputs = split(model, lesson), model.outputs
+        if is_dirichlet:
+            learn_precision(model, lesson, keyed)
         for first in range(0, model.lanes, outputs):
             for output in range(outputs):
-                _measure(model, lesson, first + output, output, keyed)
+                own = filter_of(model.beliefs, _OF_OUTPUT, first + output, 1)
+                measure(model, lesson, own, output, keyed)
             label = lesson.label[first:] if model.form.one_vs_all else lesson.label[0:]
             scores, fit = lesson.scores[first:], lesson.fit[first : first + outputs]
             solve(scores, label, lesson.weight, lesson.losses[first], fit, outputs, lesson.work)
             for output in range(outputs):
-                _move(model, lesson, first + output, output, keyed)
+                own = filter_of(model.beliefs, _OF_OUTPUT, first + output, 1)
+                curvature = fit[output, CURVATURE]
+                if is_gamma:
+                    curvature = _tempered(curvature, curvature + fit[output, SLOPE])
+                move(model, lesson, own, output, keyed, curvature)
 
     return update
 
 
-def _fade(training: "Training", share: float) -> None:
+def widen(training: "Training", share: float, earlier: np.ndarray | None = None) -> None:
+    """Keep a share of the precision that each weight has gained over its prior.
+
+    Given the ``earlier`` prior variances, the present ones take their place.
+    """
     beliefs = training.recipe.beliefs
-    training.cells[:, OVERLAP : OVERLAP + overlaps(beliefs)] *= share
-    _widen(training.links, training.tallies, beliefs, share)
+    before = beliefs if earlier is None else beliefs._replace(variances=earlier)
+    for number in range(beliefs.filters):
+        _, _, plane, field = filter_of(beliefs, number)
+        training.cells[:, plane + 1 : plane + 1 + overlaps(beliefs)] *= share
+        _widen(training.links, training.tallies, before, beliefs, plane, field, share)
 
 
 @kernel
-def _widen(links: Links, tallies: np.ndarray, beliefs: Beliefs, share: float) -> None:
-    """Keep a share of the precision that each weight has gained over its prior."""
+def _widen(
+    links: Links,
+    tallies: np.ndarray,
+    before: Beliefs,
+    after: Beliefs,
+    plane: int,
+    field: int,
+    share: float,
+) -> None:
     for model in range(len(tallies)):
         for place, slot in enumerate(range(links.bounds[model], links.bounds[model + 1])):
-            is_dense = place < len(beliefs.origins)
-            prior = _prior_variance(beliefs, links.features[slot], is_dense)
+            is_dense = place < len(before.origins)
+            prior = _prior_variance(before, links.features[slot], is_dense)
+            kept = prior / _prior_variance(after, links.features[slot], is_dense)
             for lane in range(tallies.shape[1]):
                 variance = (
-                    tallies[model, lane, RULE_TALLY + place :]
+                    tallies[model, lane, field + place :]
                     if is_dense
-                    else links.cells[slot, UNCERTAINTY, lane:]
+                    else links.cells[slot, plane, lane:]
                 )
-                variance[0] /= share + (1 - share) * min(variance[0] / prior, 1.0)
+                from_prior = min(variance[0] / prior, 1.0)
+                variance[0] /= share * (1 - from_prior) + kept * from_prior
 
 
 def _objection(learner: Any) -> str | None:
@@ -224,8 +180,7 @@ AUTO = register(
         {"pool": True, "min_count": 1},
         update_under=_update_under,
         start=start,
-        fade=_fade,
-        planes=1,
+        fade=widen,
         shares_passes=False,
         can_explode=False,
         additive=True,

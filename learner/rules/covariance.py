@@ -11,6 +11,7 @@ import numpy as np
 from ..compiling import inlined
 
 
+@inlined
 def upper_size(columns: int, hubs: int) -> int:
     hubs = min(hubs, columns)
     return hubs * (hubs - 1) // 2 + hubs * (columns - hubs)
@@ -99,3 +100,11 @@ def subtract_product(
         for i in range(j):
             total[i] -= own * upper[at + i]
         at += j
+
+
+def independent_parts(upper: np.ndarray, hubs: int, moves: np.ndarray) -> np.ndarray:
+    """U⁻¹ times some moves of the weights, whose covariance is then D. Lanes are the last axis."""
+    parts = moves.copy()
+    for j in reversed(range(len(parts))):
+        parts[: min(j, hubs)] -= upper[upper_size(j, hubs) : upper_size(j + 1, hubs)] * parts[j]
+    return parts

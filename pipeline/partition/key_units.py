@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from ...learner.arrays import Examples
 from ...learner.auto import units
-from ...learner.rules.auto import key_table
+from ...learner.auto.fitting import believing
+from ...learner.recipe import Recipe
 from ..blocks.names import spelled
 from ..blocks.vocabulary import Vocabulary
 from ..job import Job
@@ -24,12 +25,11 @@ class KeyUnits:
     record: list[list[Any]]
     """The column's number, the key and its centre, as the first version fixed them."""
 
-    def aligned(self, vocabulary: Vocabulary) -> np.ndarray:
-        """For ``Beliefs.key_factors``, by the codes of this vocabulary."""
-        factors, centres = self.factors.aligned(vocabulary), np.zeros(0)
-        if self.record:  # Beyond the vocabulary, the two would not agree on the codes.
-            centres = self.centres.aligned(vocabulary)[: len(vocabulary)]
-        return key_table(factors, np.append(centres, np.zeros(len(factors))))
+    def applied_to(self, recipe: Recipe, vocabulary: Vocabulary) -> Recipe:
+        """For examples in the codes of this vocabulary."""
+        # Beyond the vocabulary, codes may stand for targets.
+        centres = self.centres.aligned(vocabulary)[: len(vocabulary) if self.record else 0]
+        return believing(recipe, key_factors=self.factors.aligned(vocabulary), key_centres=centres)
 
 
 def find_key_units(job: Job, sample: Examples | None, vocabulary: Vocabulary) -> KeyUnits:

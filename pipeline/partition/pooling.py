@@ -38,14 +38,14 @@ class Shared:
     def scorer(self, job: Job) -> Scorer:
         return Scorer(job, self.weights, self.vocabulary)
 
-    def remove_hindsight(
-        self, job: Job, rate: float, targets: range, examples: Examples, scores: np.ndarray
-    ) -> None:
-        """Make progressive scores of those that were built on the finished shared model."""
+    def hindsight_of(self, job: Job, rate: float, targets: range, examples: Examples) -> np.ndarray:
+        """[examples, lanes]: what to take from the finished model's scores for progressive ones."""
         drawn = np.flatnonzero(is_drawn(job, examples.rows, rate))
         owners = np.repeat(np.arange(targets.start, targets.stop), np.diff(examples.bounds))
         keys = _keys(job, owners[drawn], examples.rows[drawn])
-        scores[drawn] -= self.hindsight[np.searchsorted(self.learned, keys)]
+        hindsight = np.zeros((len(owners), self.hindsight.shape[1]))
+        hindsight[drawn] = self.hindsight[np.searchsorted(self.learned, keys)]
+        return hindsight
 
 
 def _keys(job: Job, targets: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -11,10 +11,11 @@ import numpy as np
 
 from ...learner.arrays import Beliefs, Scaling
 from ...learner.auto import units
-from ...learner.auto.fitting import believing, go_through
+from ...learner.auto.fitting import believing
+from ...learner.auto.resuming import resume
 from ...learner.auto.samples import numeric_values, select
 from ...learner.auto.search import SEARCH_EXAMPLES
-from ...learner.auto.tuning import Evidence, Tuned, tune, with_epochs, with_targets
+from ...learner.auto.tuning import Evidence, Tuned, tune, with_epochs
 from ...learner.recipe import Recipe
 from ...learner.rules.auto import PRIOR_NAMES
 from ...learner.training import Training
@@ -24,6 +25,7 @@ from ..job import Job, Step
 from ..partition.fences import Fences, find_fences
 from ..partition.key_units import KeyUnits, find_key_units
 from ..partition.pooling import Shared, finish_shared, restore_shared
+from ..partition.tutoring import recorded_variances
 from ..recipes import is_auto, is_centred
 from .sampling import load_evidence, sampling_rate
 
@@ -74,7 +76,9 @@ def _tune(job: Job, _: int) -> Tuning:
         shared = finish_shared(job, tuned.shared, vocabulary, evidence, tuned.progress)
     own, rate = tuned.recipe, sampling_rate(job)
     record = _record(tuned, rate) | fences.record | unscaled | {"key_centres": keys.record}
-    beliefs = Beliefs(own.beliefs.origins, own.beliefs.variances, hubs=own.beliefs.hubs)
+    beliefs = Beliefs(
+        own.beliefs.origins, own.beliefs.variances, own.beliefs.filters, own.beliefs.hubs
+    )
     return Tuning(scaling, own.epochs, beliefs, keys, fences, rate, shared, record)
 
 
@@ -104,8 +108,7 @@ def _scaling(job: Job, values: np.ndarray, limits: np.ndarray) -> tuple[Scaling,
 def _in_codes(job: Job, recipe: Recipe, vocabulary: Vocabulary, keys: KeyUnits) -> Recipe:
     """For learning the samples, whose targets are coded after the vocabulary's features."""
     return believing(
-        recipe,
-        key_factors=keys.aligned(vocabulary),
+        keys.applied_to(recipe, vocabulary),
         first_target=len(vocabulary),
         codes=len(vocabulary) + job.survey.known,
     )
@@ -118,15 +121,15 @@ def _go_on(
     own = with_epochs(own, evidence) if evidence else own
     if not job.settings[0].pool:
         return Tuned(own), vocabulary
-    shared, progress = Training(_as_recorded(job, blank, "shared"), 1), None
+    shared = Training(_as_recorded(job, blank, "shared"), 1)
     vocabulary = restore_shared(job, shared, vocabulary)
     shared.recipe = _in_codes(job, shared.recipe, vocabulary, keys)
     if job.config.retrain.half_life:
         shared.fade(job.share_kept)
-    if evidence:
-        sample = with_targets(shared.recipe, evidence)
-        progress = go_through(shared, sample, own.epochs, hides_last=True)
-    return Tuned(own, shared, progress), vocabulary
+    assert job.model
+    record, own = job.model.manifest["auto"], _in_codes(job, own, vocabulary, keys)
+    earlier = Tuned(own, shared, None, record["shared_share"], record["shared_was_held"])
+    return resume(earlier, evidence) if evidence else earlier, vocabulary
 
 
 def _record(tuned: Tuned, rate: float) -> dict[str, Any]:
@@ -137,6 +140,8 @@ def _record(tuned: Tuned, rate: float) -> dict[str, Any]:
     return {
         "epochs": tuned.recipe.epochs,
         "sampling_rate": rate,
+        "shared_share": tuned.share,
+        "shared_was_held": tuned.was_held,
         "shared": tuned.shared and priors(tuned.shared.recipe.beliefs, len(PRIOR_NAMES)),
         "targets": priors(tuned.recipe.beliefs, len(PRIOR_NAMES) - 1),
     }
@@ -152,8 +157,9 @@ def _as_recorded(job: Job, blank: Recipe, model: str) -> Recipe:
         if blank.intercept:  # A new class starts as the rarest of the old.
             origins[0] = min(priors["means"][0])
         origins[:, lanes] = priors["means"]
-    variances = np.array([priors["variances"].get(name, 0.0) for name in PRIOR_NAMES])
-    return believing(blank, variances=variances, origins=origins, hubs=priors["hubs"])
+    return believing(
+        blank, variances=recorded_variances(priors), origins=origins, hubs=priors["hubs"]
+    )
 
 
 TUNE = Step(
