@@ -48,7 +48,7 @@ class Recipe:
 
     @property
     def rule_planes(self) -> int:
-        return self.rule.planes + auto.overlaps(self.beliefs)
+        return self.rule.planes + auto.planes(self.beliefs)
 
     @property
     def covariance_size(self) -> int:

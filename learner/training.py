@@ -25,7 +25,7 @@ from .compiling.machine import VECTOR
 from .links.table import NO_LINK
 from .loop import training_loop
 from .recipe import Recipe
-from .rules import RULES, auto
+from .rules import RULES, kalman
 from .scoring import Weights
 
 
@@ -103,7 +103,7 @@ class Training:
             strengths=np.full(longest, np.nan),
             lanes=np.zeros((3, recipe.lanes)),
             fit=np.zeros((recipe.lanes, 3)),
-            work=np.zeros(auto.work_shape(recipe.beliefs)),
+            work=np.zeros(kalman.work_shape(recipe.beliefs)),
             strands=np.zeros((STRANDS, recipe.lanes)),
         )
         call = Pass(

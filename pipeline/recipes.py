@@ -159,7 +159,7 @@ def make_recipe(
     for key in SETTING.names or ():
         settings[key] = [getattr(one, key, None) or _NEUTRAL.get(key, 0) for one in learners]
     classifies = is_one_vs_all(config) or not rule.uses_family
-    dense = (first.intercept + len(config.data.numeric)) * is_auto(first)
+    beliefs = auto.blank(family_of(first), first.intercept + len(config.data.numeric), outputs)
     return Recipe(
         family=family_of(first),
         rule=rule,
@@ -172,7 +172,7 @@ def make_recipe(
         one_vs_all=is_one_vs_all(config),
         links_on_positive=classifies and first.link_on != "all" and not is_auto(first),
         averaged=bool(first.average),
-        beliefs=Beliefs(np.zeros((dense, outputs)), hubs=auto.HUBS),
+        beliefs=beliefs if is_auto(first) else Beliefs(),
     )
 
 

@@ -117,9 +117,9 @@ def _resume(
     if not (job.model and (part := part_of(job, index))):
         return Vocabulary(len(layout.reserved), range(0))
     vocabulary = restore(training, job.model.files, part, layout)
+    if tutor:
+        tutor.resume(vocabulary)
     if job.config.retrain.half_life:
-        if tutor:
-            tutor.follow(vocabulary)
         training.fade(job.share_kept)
     return vocabulary
 
