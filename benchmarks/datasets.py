@@ -35,6 +35,8 @@ class Dataset:
     """The ``[data]`` section of a config."""
     files: int | None = None
     """How many Parquet files there are, if not one for each block."""
+    writer: dict[str, Any] = field(default_factory=dict)
+    """Options of pyarrow's Parquet writer. Most users' files have its defaults."""
     rows: int = 0
     format: str = "parquet"
 
@@ -64,7 +66,7 @@ class Dataset:
         def shards(block: Block) -> None:
             table = self.workload(block)
             for number, cut in enumerate(_cuts(block.rows, files_each), block.number * files_each):
-                _write_shard(table.slice(*cut), folder / f"part-{number:05}.{self.format}")
+                self._write_shard(table.slice(*cut), folder / f"part-{number:05}.{self.format}")
 
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
             if self.format in ENCODERS:
@@ -72,18 +74,16 @@ class Dataset:
                     file.writelines(pool.map(text, blocks))
             elif self.files == 1:
                 table = pa.concat_tables(pool.map(self.workload, blocks))
-                _write_shard(table, folder / f"rows.{self.format}")
+                self._write_shard(table, folder / f"rows.{self.format}")
             else:
                 list(pool.map(shards, blocks))
 
-
-def _write_shard(table: pa.Table, path: Path) -> None:
-    """Write with pyarrow's default settings, as most users' files are."""
-    if path.suffix == ".parquet":
-        pq.write_table(table, path)
-    else:
-        with pa.ipc.new_file(path, table.schema) as writer:
-            writer.write_table(table)
+    def _write_shard(self, table: pa.Table, path: Path) -> None:
+        if path.suffix == ".parquet":
+            pq.write_table(table, path, **self.writer)
+        else:
+            with pa.ipc.new_file(path, table.schema) as writer:
+                writer.write_table(table)
 
 
 _SPARSE = {"sparse": [{"keys": "features", "values": "values"}]}
@@ -101,6 +101,7 @@ LATER = Dataset("later", workloads.later, _ROUTED, files=1)
 LABELLED = Dataset("labelled", workloads.labelled, _ROUTED)
 PLAIN = Dataset("plain", workloads.plain, {"label": "label", **_SPARSE})
 NAMED = Dataset("named", workloads.named, _ROUTED)
+CODED = replace(NAMED, name="coded", writer={"dictionary_pagesize_limit": 16 << 20})
 TINY = Dataset("tiny", workloads.tiny, _ROUTED)
 SKEWED = Dataset("skewed", workloads.skewed, _ROUTED)
 DENSE = Dataset("dense", workloads.dense, {"target": "target", **_DENSE})

@@ -181,7 +181,8 @@ def shapes(rows: int) -> Cases:
         tenth = train(data(rows), learner).called("a tenth")
         yield Case(title, train(data(10 * rows), learner), tenth, costs=12)
     integers = train(ROUTED(10 * rows)).called("integer keys")
-    yield Case("string keys", train(datasets.NAMED(10 * rows)), integers, costs=1.5)
+    for title, data in [("spelt out", datasets.NAMED), ("in a dictionary", datasets.CODED)]:
+        yield Case(f"string keys, {title}", train(data(10 * rows)), integers, costs=1.5)
 
 
 @suite(0)

@@ -56,7 +56,7 @@ def parquet_reader(source: Location, as_codes: frozenset[str]) -> pq.ParquetFile
         file,
         metadata=metadata,
         read_dictionary=[groups[0].column(leaf).path_in_schema for leaf in leaves],
-        buffer_size=1 << 20 if source.is_local else 1 << 23,
+        buffer_size=1 << 16 if source.is_local else 1 << 23,
         pre_buffer=False,
         page_checksum_verification=True,
         **PARQUET_TYPES,

@@ -38,6 +38,8 @@ class Piece:
     """At least the number of its feature values."""
     targets: int
     """At least the number of its examples."""
+    text_bytes: int = 0
+    """About what its names take while they are decoded."""
     first_row: int = 0
     """Within the shard."""
 
@@ -190,9 +192,13 @@ def _row_groups(shard: str, metadata: pq.FileMetaData, roles: Roles) -> list[Pie
     pieces = []
     for index in range(metadata.num_row_groups):
         group = metadata.row_group(index)
-        sizes = {name: group.column(leaf).num_values for name, leaf in leaves.items()}
+        chunks = {name: group.column(leaf) for name, leaf in leaves.items()}
+        sizes = {name: chunk.num_values for name, chunk in chunks.items()}
+        text = [
+            c.total_uncompressed_size for c in chunks.values() if c.physical_type == "BYTE_ARRAY"
+        ]
         piece = _piece(shard, index, 0, group.num_rows, sizes, roles)
-        pieces.append(replace(piece, is_parquet=True))
+        pieces.append(replace(piece, is_parquet=True, text_bytes=sum(text)))
     return pieces
 
 

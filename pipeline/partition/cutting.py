@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from ...learner.compiling.machine import VECTOR
+from ..blocks.names import TEXT
 from ..job import Job
 from ..recipes import cells_per_link
 from ..resources import worker_count
@@ -37,8 +38,8 @@ def cut_targets(job: Job) -> list[range]:
     limit = min(work.sum() / shares, _links_that_fit(job), chunk_bytes(job) / 8)
     if not run.partitions:
         smallest = min(_LEAST_WORK, _links_that_fit(job))
-        # Each partition reads its whole weight file, so one is split only for far more work.
-        most = _MOST_WORK_IN_MEMORY * (3 if job.model else 1)
+        # Each partition reads its whole weight file, and spells out its text keys anew.
+        most = _MOST_WORK_IN_MEMORY * (3 if job.model or job.survey.key_type == TEXT else 1)
         limit = max(min(limit, most) if job.reading.arena else limit, smallest)
     return _cut(job, work, max(limit, 1))
 

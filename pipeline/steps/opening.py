@@ -29,8 +29,6 @@ _SMALLEST_UNIT_BYTES = 2e6
 _CACHED_BATCH_BYTES = 10e6
 """Batches of this size reuse each other's memory, where larger ones would fault in new pages."""
 _LARGEST_SPILL_BYTES = 1e9
-_TEXT_SWELLING = 3
-"""About how many times larger a decoded batch is, if its keys are text."""
 _SHARDS_AT_ONCE = 256
 
 
@@ -103,9 +101,6 @@ def _plan_reading(job: Job, opened: list[tuple[str, list[list[Piece]], Types]]) 
     worker_bytes = (usable - held * in_memory) / workers
     largest = _CACHED_BATCH_BYTES if in_memory or is_direct else _LARGEST_SPILL_BYTES
     batch_bytes = min(worker_bytes / 6, largest)
-    has_text = any(found.text & {"categorical", "sparse"} for found in types.values())
-    if has_text and largest == _CACHED_BATCH_BYTES:
-        batch_bytes /= _TEXT_SWELLING
     unit_bytes = max(total / (UNITS_PER_WORKER * workers), _SMALLEST_UNIT_BYTES)
     if is_direct:
         unit_bytes = min(unit_bytes, 4 * batch_bytes)
@@ -115,7 +110,8 @@ def _plan_reading(job: Job, opened: list[tuple[str, list[list[Piece]], Types]]) 
         row = 0
         for some in _runs(list(itertools.chain(*shards)), size, unit_bytes):
             rows = sum(piece.rows for piece in some)
-            batch_rows = max(int(batch_bytes * rows / sum(map(size, some))), 64)
+            decoded = sum(size(piece) + piece.text_bytes for piece in some)
+            batch_rows = max(int(batch_bytes * rows / decoded), 64)
             units.append(Unit(split, some, row, entry, batch_rows))
             row, entry = row + rows, entry + sum(piece.entries for piece in some)
 
@@ -165,6 +161,8 @@ def read_blocks(job: Job, unit: Unit, *unwanted: str) -> Iterator[tuple[Block, F
     as_codes = roles.of_kind("name")
     spare_cores = len(reading.units) < worker_count(job.config.run)
     wanted = roles.columns("--keep", *unwanted)
+    entries, rows = sum(p.entries for p in unit.pieces), sum(p.rows for p in unit.pieces)
+    batch_entries = entries * unit.batch_rows / rows
     row, entry, lexicon = unit.first_row, unit.first_entry, Lexicon()
     for batch in read_pieces(unit.pieces, wanted, unit.batch_rows, as_codes, spare_cores):
         stop_if_cancelled()
@@ -176,7 +174,7 @@ def read_blocks(job: Job, unit: Unit, *unwanted: str) -> Iterator[tuple[Block, F
             raise SnowglmError(f"{place}, column {bad.column!r}: {bad.cause}") from None
         block.examples["row"] += row
         found.codings = {coding: row + at for coding, at in found.codings.items()}
-        if len(lexicon) > end - entry:  # So that no block costs more for its names than its rows.
+        if len(lexicon) > 2 * batch_entries:  # Or a block would cost more for names than for rows.
             lexicon = Lexicon()
         row, entry = row + len(batch), end
         del batch
