@@ -101,7 +101,10 @@ LATER = Dataset("later", workloads.later, _ROUTED, files=1)
 LABELLED = Dataset("labelled", workloads.labelled, _ROUTED)
 PLAIN = Dataset("plain", workloads.plain, {"label": "label", **_SPARSE})
 NAMED = Dataset("named", workloads.named, _ROUTED)
-CODED = replace(NAMED, name="coded", writer={"dictionary_pagesize_limit": 16 << 20})
+_NAMES = ["targets.list.element", "features.list.element"]
+CODED = replace(
+    NAMED, name="coded", writer={"use_dictionary": _NAMES, "dictionary_pagesize_limit": 16 << 20}
+)
 TINY = Dataset("tiny", workloads.tiny, _ROUTED)
 SKEWED = Dataset("skewed", workloads.skewed, _ROUTED)
 DENSE = Dataset("dense", workloads.dense, {"target": "target", **_DENSE})

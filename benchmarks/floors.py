@@ -26,23 +26,30 @@ def _writer(number: int, schema: pa.Schema) -> pq.ParquetWriter:
     )
 
 
+def decode() -> None:
+    """Decode the input."""
+
+    def read(path: Path) -> None:
+        for _ in pq.ParquetFile(path).iter_batches(2**12, use_threads=False):
+            pass
+
+    with ThreadPoolExecutor(CORES) as pool:
+        list(pool.map(read, Path("data").iterdir()))
+
+
 def decode_and_write() -> None:
     """Decode the input, and write a table with as many rows as the weights have."""
     files = _weight_files()
     links = sum(file.metadata.num_rows for file in files)
     sample = next(max(files, key=lambda file: file.metadata.num_rows).iter_batches(2**18))
 
-    def decode(path: Path) -> None:
-        for _ in pq.ParquetFile(path).iter_batches(2**14, use_threads=False):
-            pass
-
     def write(number: int) -> None:
         with _writer(number, sample.schema) as writer:
             for left in range(links // CORES, 0, -len(sample)):
                 writer.write_batch(sample[:left])
 
+    decode()
     with ThreadPoolExecutor(CORES) as pool:
-        list(pool.map(decode, Path("data").iterdir()))
         list(pool.map(write, range(CORES)))
 
 

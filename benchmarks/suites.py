@@ -137,6 +137,8 @@ def text(rows: int) -> Cases:
 def plain(rows: int) -> Cases:
     """One regression with no targets. The peer reads its own warm cache."""
     yield Case("from Parquet", train(PLAIN(rows)), peers.vw_plain(rows), faster=1.25)
+    decoding = program("pyarrow, only decoding it", "floors.decode", PLAIN(rows))
+    yield Case("from Parquet", train(PLAIN(rows)), decoding)
     yield Case("from Arrow IPC", train(PLAIN(rows, "arrow")), peers.vw_plain(rows), faster=2.5)
 
 
@@ -183,6 +185,9 @@ def shapes(rows: int) -> Cases:
     integers = train(ROUTED(10 * rows)).called("integer keys")
     for title, data in [("spelt out", datasets.NAMED), ("in a dictionary", datasets.CODED)]:
         yield Case(f"string keys, {title}", train(data(10 * rows)), integers, costs=1.5)
+    strings = datasets.NAMED(10 * rows)
+    decoding = program("pyarrow, only decoding them", "floors.decode", strings)
+    yield Case("string keys, spelt out", train(strings), decoding)
 
 
 @suite(0)

@@ -33,6 +33,7 @@ class Lexicon:
         self.edition = object()
         """Stands for this numbering, without keeping its table alive."""
         self._count = 0
+        self._last = pa.nulls(0, pa.string()), np.zeros(0, np.int32)
         self._known = _Texts(np.zeros(1, np.int32), np.zeros(0, np.uint8))
         self._cells = np.zeros((1, _CELL_WORDS), np.int64)
 
@@ -47,6 +48,11 @@ class Lexicon:
 
     def codes(self, texts: pa.StringArray) -> np.ndarray:
         """Each text's place among the names. There must be no nulls."""
+        if not texts.equals(self._last[0]):  # The batches of a row group share its dictionary.
+            self._last = texts, read_only(self._numbered(texts))
+        return self._last[1]
+
+    def _numbered(self, texts: pa.StringArray) -> np.ndarray:
         codes, keys, done = np.empty(len(texts), np.int32), np.empty((_AT_ONCE, 3), np.int64), 0
         _, offsets, letters = texts.buffers()
         given = _Texts(
