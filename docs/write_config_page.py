@@ -8,7 +8,7 @@ from typing import Any
 from snowglm.learner.families import FAMILIES
 from snowglm.learner.rules import RULES
 from snowglm.pipeline.config import Config, Learner, Section
-from snowglm.pipeline.recipes import public_names
+from snowglm.pipeline.resolving import public_names
 
 PAGE = Path(__file__).with_name("config.md")
 _INTRODUCTION = """\

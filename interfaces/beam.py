@@ -20,11 +20,11 @@ from .pipeline.commands.driverless import (
     Scoring,
     TrainCommand,
 )
-from .pipeline.config import ConfigSource, Run, read_config
+from .pipeline.config import ConfigSource, RunOptions, read_config
 from .pipeline.errors import SnowglmError
 from .pipeline.folder.outputs import output_of
 from .pipeline.inputs.shards import as_list, is_path
-from .pipeline.recipes import resolve
+from .pipeline.resolving import resolve
 from .pipeline.runners.beam_graph import RunSteps, beam, seeds
 
 __all__ = ["Evaluate", "Predict", "Train"]
@@ -101,7 +101,7 @@ class Predict(beam.PTransform):
         return _carry_out(command, source, _run_section(self._scoring))
 
 
-def _carry_out(command: Command, source: Any, run: Run) -> Any:
+def _carry_out(command: Command, source: Any, run: RunOptions) -> Any:
     paths = source.pipeline | "seeds" >> beam.Create(seeds(run))
     if _has_elements(source):
         paths = (paths, source | "paths" >> beam.Map(os.fsencode)) | beam.Flatten()
@@ -145,5 +145,5 @@ def _check_source(scoring: Scoring, source: Any) -> None:
         )
 
 
-def _run_section(scoring: Scoring) -> Run:
+def _run_section(scoring: Scoring) -> RunOptions:
     return read_config({"data": {"train": []}}, scoring.settings).run

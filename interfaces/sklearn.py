@@ -25,9 +25,9 @@ except ImportError:
 from .learner.rules import RULES
 from .matrices import Column, Columns, checked
 from .pipeline.blocks.names import arrow
-from .pipeline.commands.increments import learn
 from .pipeline.config import Learner, read_config
 from .pipeline.inputs.columns import is_list
+from .pipeline.retraining.increments import learn
 
 __all__ = ["SnowClassifier", "SnowRegressor"]
 

@@ -28,8 +28,18 @@ SETTING = np.dtype(
     [
         (name, np.float64)
         for name in (
-            *("rate", "decay", "initial_weight", "min_count", "l1", "l2", "demotion", "threshold"),
-            *("margin_positive", "margin_negative", "smoothing", "total_weight"),
+            "rate",
+            "decay",
+            "initial_weight",
+            "min_count",
+            "l1",
+            "l2",
+            "demotion",
+            "threshold",
+            "margin_positive",
+            "margin_negative",
+            "smoothing",
+            "total_weight",
         )
     ]
 )

@@ -164,7 +164,9 @@ def softmax(score: np.ndarray, label: np.ndarray, fit: np.ndarray) -> float:
 @family(
     "beta",
     OPEN_PROPORTION,
-    *("log_loss", "log_likelihood", *_ERRORS),
+    "log_loss",
+    "log_likelihood",
+    *_ERRORS,
     score_limit=100,
     outputs=("mean", "log_precision"),
 )

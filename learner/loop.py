@@ -114,14 +114,31 @@ def training_loop(family: Family, rule: Rule, form: Form) -> Callable[..., None]
                     examples, example, form, extent, after, call, s
                 )
                 model = Model(
-                    *(form, lanes, outputs, first, end, after.cells, s.table, tally),
-                    *(call.settings, after.features, call.beliefs),
+                    form=form,
+                    lanes=lanes,
+                    outputs=outputs,
+                    first=first,
+                    end=end,
+                    cells=after.cells,
+                    table=s.table,
+                    tally=tally,
+                    settings=call.settings,
+                    features=after.features,
+                    beliefs=call.beliefs,
                 )
                 lesson = Lesson(
-                    *(numbers, found, strengths, call.intercept),
-                    *(examples.labels[example], examples.weights[example]),
-                    *(examples.offsets[example], s.lanes[0], s.fit, s.lanes[1], s.lanes[2]),
-                    s.work,
+                    numbers=numbers,
+                    slots=found,
+                    strengths=strengths,
+                    intercept=call.intercept,
+                    label=examples.labels[example],
+                    weight=examples.weights[example],
+                    offsets=examples.offsets[example],
+                    scores=s.lanes[0],
+                    fit=s.fit,
+                    losses=s.lanes[1],
+                    steps=s.lanes[2],
+                    work=s.work,
                 )
                 is_new = call.is_first and turn < stop
                 if gated:

@@ -113,7 +113,7 @@ class Learner(Section):
     )
 
 
-class Run(Section):
+class RunOptions(Section):
     """Where and with what to run. Nothing here changes the result."""
 
     output: str | None = _key(None, "The folder or URL to write.")
@@ -158,7 +158,7 @@ class Retrain(Section):
 class Config(Section):
     data: Data
     learner: Learner = Field(default_factory=Learner)
-    run: Run = Field(default_factory=Run)
+    run: RunOptions = Field(default_factory=RunOptions)
     sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
     search: Search = Field(default_factory=Search)
     retrain: Retrain = Field(default_factory=Retrain)

@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from .folder.run import Run
     from .inputs.shards import Shard
     from .partition.outcomes import Outcome
-    from .steps.opening import Reading
+    from .routes.reading import Reading
+    from .routes.routed import Routed
     from .steps.ranking import Ranks
-    from .steps.routing import Routed
     from .steps.surveying import Survey
     from .steps.tuning import Tuning
     from .storage import Location

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from .config import Run
+from .config import RunOptions
 
 _INTERPRETER_BYTES = 200e6
 _MEMORY_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
-def worker_count(run: Run) -> int:
+def worker_count(run: RunOptions) -> int:
     return run.workers or _cores()
 
 
@@ -27,11 +27,11 @@ def _cores() -> int:
     return cores or 1
 
 
-def memory_limit(run: Run) -> int:
+def memory_limit(run: RunOptions) -> int:
     return run.memory or _allowed_bytes() // 2
 
 
-def usable_bytes(run: Run) -> float:
+def usable_bytes(run: RunOptions) -> float:
     """What is left of ``run.memory`` for examples and models."""
     memory = memory_limit(run)
     interpreters = 1 + worker_count(run) * (run.runner == "processes")

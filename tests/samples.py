@@ -11,7 +11,8 @@ import snowglm
 from snowglm.learner.families import FAMILIES
 from snowglm.learner.rules import RULES
 from snowglm.pipeline.config import read_config
-from snowglm.pipeline.recipes import family_of, resolve, rule_of
+from snowglm.pipeline.recipes import family_of, rule_of
+from snowglm.pipeline.resolving import resolve
 
 EXHAUSTIVE = bool(os.environ.get("SNOWGLM_TEST_ALL"))
 """Every pair of family and rule compiles a loop of its own, so most are tested only on request."""

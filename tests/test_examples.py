@@ -10,7 +10,7 @@ import snowglm
 from snowglm.learner.families import FAMILIES
 from snowglm.learner.rules import RULES
 from snowglm.pipeline.config import read_config
-from snowglm.pipeline.recipes import public_names
+from snowglm.pipeline.resolving import public_names
 
 CONFIGS = sorted((ROOT / "configs").glob("*.toml"))
 

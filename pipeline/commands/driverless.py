@@ -16,19 +16,19 @@ from ..config import Config, with_values
 from ..errors import SnowglmError
 from ..folder.contents import read_manifest
 from ..folder.locks import Busy, clear, owning
-from ..folder.manifests import fingerprint, stage_run
 from ..folder.outputs import earlier_run, output_of, owning_file, refuse_file, refuse_overlap
-from ..folder.results import overall_metrics
 from ..folder.run import Run
 from ..folder.swap import finish_interrupted_swap
 from ..folder.temporary import temporary_place
 from ..folder.workspace import Workspace, is_worth_resuming
 from ..inputs.shards import natural_key
 from ..job import Job, Step
-from ..recipes import resolve
+from ..resolving import resolve
 from ..runners.beam_graph import load, unload
 from ..runners.tickets import Ticket, name_of, new_key, shareable
 from ..storage import Location
+from ..summary.manifests import fingerprint, stage_run
+from ..summary.totals import overall_metrics
 from .predict import EVALUATE, PREDICT, SPLIT, scoring_config, scoring_job, warn_of_unseen
 from .predictions import write_predictions
 from .train import LEARN, PREPARE, input_shards, training_job

@@ -11,7 +11,6 @@ import pyarrow as pa
 from ..config import Config, with_values
 from ..errors import SnowglmError
 from ..folder.outputs import file_output, refuse_overlap
-from ..folder.results import Metrics, overall_metrics, unseen_examples
 from ..folder.run import Run
 from ..folder.temporary import temporary_folder
 from ..inputs.shards import as_list, find_shards
@@ -20,6 +19,7 @@ from ..runners import start_runner
 from ..steps.ranking import RANK
 from ..steps.scoring import SCORE
 from ..storage import Location
+from ..summary.totals import Metrics, overall_metrics, unseen_examples
 from .predictions import COLUMNS, prediction_tables, write_predictions
 from .train import PREPARE
 

@@ -6,14 +6,13 @@ from ..config import SPLITS, Config
 from ..errors import SnowglmError
 from ..folder.contents import MANIFEST
 from ..folder.files import Files
-from ..folder.manifests import fingerprint, stage_run
 from ..folder.outputs import earlier_run, output_of, refuse_overlap
 from ..folder.run import Run
 from ..folder.temporary import temporary_folder
 from ..folder.workspace import Workspace, workspace
 from ..inputs.shards import TABLE, Shard, find_shards, in_file_order
 from ..job import Job
-from ..recipes import resolve
+from ..resolving import resolve
 from ..runners import start_runner
 from ..steps.fitting import FIT
 from ..steps.opening import OPEN
@@ -23,6 +22,7 @@ from ..steps.sampling import SAMPLE
 from ..steps.surveying import SURVEY
 from ..steps.tuning import TUNE
 from ..storage import Location, digest, json_bytes
+from ..summary.manifests import fingerprint, stage_run
 
 PREPARE = (OPEN, SURVEY, ROUTE)
 LEARN = (SAMPLE, TUNE, FIT, RANK)

@@ -31,7 +31,7 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 40 else text[:40] + "...")
 
 
-class Block:
+class TextBlock:
     """Valid UTF-8 that ends with a newline, so a scan for the line's end needs no other bound.
 
     At least ``WIDTH`` more bytes of memory follow it.
@@ -74,13 +74,13 @@ class TextFile:
     name: str
     open_raw: Opener
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[TextBlock]:
         pending, line = bytearray(), 1
         for chunk in self._chunks():
             if b"\n" in chunk:
                 text = bytearray().join((pending, chunk, _PADDING))
                 whole_lines = memoryview(text)[: text.rfind(b"\n") + 1]
-                block = Block(self.name, whole_lines, line, is_last=False)
+                block = TextBlock(self.name, whole_lines, line, is_last=False)
                 yield block
                 pending, line = text[block.used : -WIDTH], int(block.lines_at(block.used))
             else:
@@ -91,7 +91,7 @@ class TextFile:
                 raise error_at(self.name, line, cause + hint)
         if pending:
             rest = memoryview(pending + b"\n" + _PADDING)[:-WIDTH]
-            yield Block(self.name, rest, line, is_last=True)
+            yield TextBlock(self.name, rest, line, is_last=True)
 
     def _chunks(self) -> Iterator[bytes]:
         """Yield the unpacked bytes, with no byte-order mark and one kind of line end."""

@@ -8,7 +8,7 @@ import pyarrow as pa
 from ...learner.compiling import inlined, kernel
 from ..blocks.names import arrow, view
 from . import cells
-from .blocks import NEWLINE, WIDTH, Block, quoted
+from .blocks import NEWLINE, WIDTH, TextBlock, quoted
 from .csv_layout import Layout
 from .csv_rows import QUOTE
 from .tape import MINUS, PLUS, SPACE, ZERO, at, scan_digits, signed_decimal
@@ -24,7 +24,7 @@ _NO_BYTE = -1
 
 @dataclass(frozen=True)
 class Fields:
-    block: Block
+    block: TextBlock
     decimal_mark: str | None
     forms: np.ndarray
     """[column]"""
@@ -53,7 +53,7 @@ class Fields:
         return pa.Array.from_buffers(pa.string(), len(self.starts), buffers)
 
 
-def split_fields(block: Block, rows: np.ndarray, layout: Layout, numeric: list[int]) -> Fields:
+def split_fields(block: TextBlock, rows: np.ndarray, layout: Layout, numeric: list[int]) -> Fields:
     """Split the rows that ``find_rows`` found, and look for numbers in some columns."""
     width = len(layout.header)
     forms = np.full(width, TEXT, np.uint8)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
-from .blocks import Block, error_at
+from .blocks import TextBlock, error_at
 
 SEPARATORS = ",\t;|"
 _SAMPLE_ROWS = 100
@@ -48,7 +48,7 @@ class Layout:
     """What the file's first rows use, or None if that is open."""
 
 
-def find_layout(block: Block, expected: Collection[str]) -> Layout | None:
+def find_layout(block: TextBlock, expected: Collection[str]) -> Layout | None:
     """Study the first rows, helped by the column names ``expected``. None if all are empty."""
     names = set(map(folded, expected))
     samples = {separator: _sample(block, separator) for separator in SEPARATORS}
@@ -61,7 +61,7 @@ def find_layout(block: Block, expected: Collection[str]) -> Layout | None:
     return Layout(separator, header.cells, block.first_line + header.line, mark)
 
 
-def _sample(block: Block, separator: str) -> list[_Row]:
+def _sample(block: TextBlock, separator: str) -> list[_Row]:
     lines = (block.line(index) + "\n" for index in range(len(block.line_ends)))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows = (_Row(reader.line_num - 1, [cell.strip() for cell in cells]) for cells in reader)
@@ -101,7 +101,7 @@ def _named_row(rows: list[_Row], names: set[str]) -> _Row | None:
     return best if _matches(best, names) else None
 
 
-def _row_below_titles(block: Block, rows: list[_Row]) -> _Row:
+def _row_below_titles(block: TextBlock, rows: list[_Row]) -> _Row:
     width = _used_width(rows)
     header = next((row for row in rows if not _is_title(row, width)), rows[0])
     names = [cell for cell in header.cells if cell]

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from ..ahead import in_order
 from ..errors import SnowglmError
 from . import cells
-from .blocks import Block, TextFile, error_at
+from .blocks import TextBlock, TextFile, error_at
 from .csv_fields import WHOLE, Fields, split_fields
 from .csv_layout import Layout, find_layout, folded, proof_of
 from .csv_rows import find_rows
@@ -84,7 +84,7 @@ class _Table:
         self._sums: dict[str, float] = defaultdict(float)
         self.total_line: int | None = None
 
-    def split(self, block: Block, rows: np.ndarray) -> _Finish:
+    def split(self, block: TextBlock, rows: np.ndarray) -> _Finish:
         """Do what doesn't depend on earlier blocks. Call the function returned in file order."""
         fields = split_fields(block, rows, self.layout, list(self._numeric.values()))
         as_names = partial(cells.as_names, decimal_mark=self.layout.decimal_mark or ".")

@@ -3,14 +3,14 @@
 import numpy as np
 
 from ...learner.compiling import inlined, kernel
-from .blocks import NEWLINE, Block
+from .blocks import NEWLINE, TextBlock
 from .tape import Malformed, at, is_space
 from .wide import positions_of
 
 QUOTE = ord('"')
 
 
-def find_rows(block: Block, first: int, separator: str) -> np.ndarray:
+def find_rows(block: TextBlock, first: int, separator: str) -> np.ndarray:
     """Return the indices of the lines, from ``first`` on, that start a row that is not empty.
 
     Opening quotes are moved before any padding. A last row whose quote is still open is put back.

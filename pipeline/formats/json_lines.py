@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pyarrow import json
 
 from . import cells
-from .blocks import LIST_TOO_LONG, MAX_LIST_LENGTH, Block, TextFile
+from .blocks import LIST_TOO_LONG, MAX_LIST_LENGTH, TextBlock, TextFile
 from .inference import TIMES, Inference
 from .json_types import JsonTypes
 from .request import LINE, Request
@@ -45,7 +45,7 @@ def _tables(
         yield block.first_line + rows, _parse(block, rows, request, types)
 
 
-def _find_rows(block: Block) -> tuple[np.ndarray, bool]:
+def _find_rows(block: TextBlock) -> tuple[np.ndarray, bool]:
     """Return the indices of the lines that are not blank, and whether all look like objects."""
     offsets = np.concatenate(([0], block.line_ends + 1), dtype=np.int32)
     buffers = map(pa.py_buffer, (offsets, block.text))
@@ -55,7 +55,7 @@ def _find_rows(block: Block) -> tuple[np.ndarray, bool]:
     return rows, are_objects.true_count == len(rows)
 
 
-def _parse(block: Block, rows: np.ndarray, request: Request, types: JsonTypes) -> pa.Table:
+def _parse(block: TextBlock, rows: np.ndarray, request: Request, types: JsonTypes) -> pa.Table:
     def parse() -> pa.Table:
         schema = types.schema()
         # Ignoring the keys that are not wanted would also ignore new keys of nested objects.

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from .blocks import Block, error_at, quoted
+from .blocks import TextBlock, error_at, quoted
 from .request import Request
 
 MAX_KEYS = 4096
@@ -39,7 +39,7 @@ class JsonTypes:
         """Return the wanted columns' types. Null stands for unknown: Arrow refuses any value."""
         return pa.schema({key: _arrow_type(shape) for key, shape in self._shapes.items()})
 
-    def learn(self, block: Block, lines: Iterable[int]) -> None:
+    def learn(self, block: TextBlock, lines: Iterable[int]) -> None:
         for index in lines:
             key = None
             try:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ...learner.compiling import inlined, kernel
 from . import cells
-from .blocks import NEWLINE, Block, TextFile, error_at
+from .blocks import NEWLINE, TextBlock, TextFile, error_at
 from .inference import Inference
 from .request import Request
 from .tape import (
@@ -40,7 +40,7 @@ def read(file: TextFile, request: Request, inference: Inference) -> Iterator[pa.
     request.check_columns(file.name, ["label", "labels", "qid", "features", "values"])
     promised, found = None, 0
 
-    def options(block: Block) -> tuple[int, bool]:
+    def options(block: TextBlock) -> tuple[int, bool]:
         nonlocal promised
         if block.first_line == 1 and (header := _HEADER.match(block.text)):
             promised = int(header[1])

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from ...learner.compiling import inlined, kernel
 from ..errors import SnowglmError
-from .blocks import NEWLINE, Block, TextFile
+from .blocks import NEWLINE, TextBlock, TextFile
 from .cells import BadCell
 from .inference import Inference
 from .request import Request
@@ -54,7 +54,7 @@ def read(file: TextFile, request: Request, inference: Inference) -> Iterator[pa.
         yield _batch(tracks, request)
 
 
-def _may_end_in_row(block: Block) -> bool:
+def _may_end_in_row(block: TextBlock) -> bool:
     """Only a comma carries an example over to the next line."""
     return bytes(block.text[-100:]).rstrip()[-1:] in (b",", b"")
 

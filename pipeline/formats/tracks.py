@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from ..ahead import in_order
 from . import cells
-from .blocks import BLOCK_BYTES, LIST_TOO_LONG, MAX_LIST_LENGTH, Block, quoted
+from .blocks import BLOCK_BYTES, LIST_TOO_LONG, MAX_LIST_LENGTH, TextBlock, quoted
 from .request import LINE, Request
 from .tape import (
     HARD_ENTRY,
@@ -32,11 +32,11 @@ _MAX_LETTERS = 256 << 20
 
 
 def parsed(
-    blocks: Iterable[Block],
+    blocks: Iterable[TextBlock],
     scan: Callable[..., int],
     track_count: int,
-    options: Callable[[Block], tuple[Any, ...]] = lambda _: (),
-    may_end_in_row: Callable[[Block], bool] = lambda _: False,
+    options: Callable[[TextBlock], tuple[Any, ...]] = lambda _: (),
+    may_end_in_row: Callable[[TextBlock], bool] = lambda _: False,
 ) -> Iterator["Tracks"]:
     """Run a kernel ``scan(text, tape, *options) -> bytes used`` over blocks, several at a time."""
     parser = _Parser(scan, track_count)
@@ -58,7 +58,7 @@ class _Parser(threading.local):
     def __init__(self, scan: Callable[..., int], track_count: int) -> None:
         self._scan, self._tape = scan, _new_tape(track_count, 0)
 
-    def parse(self, block: Block, options: tuple[Any, ...]) -> "Tracks":
+    def parse(self, block: TextBlock, options: tuple[Any, ...]) -> "Tracks":
         room, tape = len(block.bytes), self._tape
         while room <= _MAX_LETTERS:
             if room > tape.letters.shape[1]:
@@ -102,7 +102,7 @@ def _untouched(shape: tuple[int, int], dtype: type) -> np.ndarray:
 class Tracks:
     """The rows that a parser found in one block, copied off its tape."""
 
-    def __init__(self, block: Block, tape: Tape) -> None:
+    def __init__(self, block: TextBlock, tape: Tape) -> None:
         self.block = block
         self._entries = _written(tape.integers, tape.entry_counts)
         self._letters = _written(tape.letters, tape.letter_counts)

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from ...learner.arrays import keyed_codes_start, read_only
-from ...learner.compiling import kernel
 from ..blocks.block import Arena, Block
 from ..blocks.lexicon import Lexicon
 from ..blocks.names import TEXT, Names
@@ -16,9 +15,9 @@ from ..blocks.vocabulary import Vocabulary
 from ..config import Data, Sparse
 from . import columns
 from .columns import MATRIX, BadValue
+from .entries import FINE, INEXACT, any_beyond, are_distinct, place_columns, place_keyed, shift
 from .examples import Found, blaming, require_equal_lengths
 
-_FINE, _INEXACT = -1, -2
 _NO_VALUES = read_only(np.zeros(0, np.float32))
 _COLUMNS_AT_ONCE = 16
 _INFINITE = "an infinite value can't be learned from"
@@ -85,11 +84,11 @@ def _in_bulk(
     codes = None
     if numeric and not keyed and columns.has_matrix(batch.schema):
         values = columns.numbers(batch[MATRIX].flatten())
-        is_plain = not _any_beyond(read_only(values), True)
+        is_plain = not any_beyond(read_only(values), True)
     elif len(keyed) == 1 and not numeric:
         _, lengths, codes, keys, values = keyed[0]
-        is_plain = _are_distinct(lengths, codes, np.zeros(len(keys), np.uint32))
-        is_plain = is_plain and not _any_beyond(values, False)
+        is_plain = are_distinct(lengths, codes, np.zeros(len(keys), np.uint32))
+        is_plain = is_plain and not any_beyond(values, False)
     else:
         return None
     if not is_plain:
@@ -102,7 +101,7 @@ def _in_bulk(
         features = np.empty(0 if codes is None else size, np.uint32)
         arena = Arena(features, values if len(values) else np.ones(size, np.float32))
     if codes is not None:
-        _shift(codes, keyed_codes_start(0), arena.features[first:])
+        shift(codes, keyed_codes_start(0), arena.features[first:])
     return arena
 
 
@@ -120,10 +119,10 @@ def _row_by_row(
     base = keyed_codes_start(len(numeric))
     for column, lengths, codes, keys, values in keyed:
         latest = np.zeros(len(keys), np.uint32)
-        status = _place_keyed(lengths, codes, values, base, active, latest, spans, *arena)
-        if status == _INEXACT:
+        status = place_keyed(lengths, codes, values, base, active, latest, spans, *arena)
+        if status == INEXACT:
             return False
-        if status != _FINE:
+        if status != FINE:
             raise BadValue(status, _INFINITE, column.values or "")
         base += len(keys)
     return True
@@ -163,8 +162,8 @@ def _place_numeric(
     batch: pa.RecordBatch, names: list[str], active: np.ndarray, spans: np.ndarray, arena: Arena
 ) -> None:
     for some, values in _bands(batch, names, arena.strengths.dtype):
-        row = _place_columns(values, active, spans, arena.strengths)
-        if row != _FINE:
+        row = place_columns(values, active, spans, arena.strengths)
+        if row != FINE:
             raise BadValue(row, _INFINITE, some[np.isinf(values[row]).argmax()])
 
 
@@ -182,107 +181,3 @@ def _bands(
             for index, name in enumerate(some):
                 values[index] = columns.numbers(batch[name])
         yield some, values[: len(some)].T
-
-
-@kernel
-def _any_beyond(values: np.ndarray, allows_nan: bool) -> bool:
-    """Whether any value is infinite, or NaN where that isn't allowed."""
-    count = 0
-    for at in range(len(values)):
-        count += (abs(values[at]) == np.inf) | ((values[at] != values[at]) & ~allows_nan)
-    return count > 0
-
-
-@kernel
-def _are_distinct(lengths: np.ndarray, codes: np.ndarray, latest_row: np.ndarray) -> bool:
-    """Whether no code is null, and no row has one twice. That is quick to see if rows ascend."""
-    lowest, falls, earlier, later = 0, 0, codes[:-1], codes[1:]
-    for at in range(len(later)):
-        lowest, falls = min(lowest, later[at]), falls + (later[at] <= earlier[at])
-    if lowest < 0 or (len(codes) and codes[0] < 0):
-        return False
-    end = 0
-    for length in lengths:
-        if end and length:
-            falls -= codes[end] <= codes[end - 1]
-        end += length
-    end = repeats = 0
-    for row in range(len(lengths) if falls else 0):
-        start, end = end, end + lengths[row]
-        row_codes = codes[start:end]
-        for entry in range(len(row_codes)):
-            repeats += latest_row[np.uint64(row_codes[entry])] == row + 1
-            latest_row[np.uint64(row_codes[entry])] = row + 1
-        if repeats:
-            return False
-    return True
-
-
-@kernel
-def _shift(codes: np.ndarray, by: int, features: np.ndarray) -> None:
-    for at in range(len(codes)):
-        features[at] = codes[at] + by
-
-
-@kernel
-def _place_columns(
-    values: np.ndarray, active: np.ndarray, spans: np.ndarray, strengths: np.ndarray
-) -> int:
-    """Append numeric columns to each active row. Return the first row with an infinite value."""
-    for row in range(len(active)):
-        if active[row]:
-            row_strengths, infinite = strengths[spans[row, 1] :], False
-            for column in range(values.shape[1]):
-                row_strengths[column] = values[row, column]
-                infinite |= abs(values[row, column]) == np.inf
-            if infinite:
-                return row
-            spans[row, 1] += values.shape[1]
-    return _FINE
-
-
-@kernel
-def _place_keyed(
-    lengths: np.ndarray,
-    codes: np.ndarray,
-    values: np.ndarray,
-    first_code: int,
-    active: np.ndarray,
-    latest: np.ndarray,
-    spans: np.ndarray,
-    features: np.ndarray,
-    strengths: np.ndarray,
-) -> int:
-    """Likewise for a keyed column, or _INEXACT if a sum of repeats needs more than float32.
-
-    ``latest`` holds 1 + the place in the block where each key last went, which shows repeats.
-    """
-    end = 0
-    for row in range(len(lengths)):
-        start, end = end, end + lengths[row]
-        if not active[row]:
-            continue
-        row_codes, row_values = codes[start:end], values[start:end]
-        row_features, row_strengths = features[spans[row, 1] :], strengths[spans[row, 1] :]
-        first, count = spans[row, 1] - spans[0, 0], np.uint64(0)
-        for entry in range(len(row_codes)):
-            value = np.float64(row_values[entry]) if len(values) else 1.0
-            if row_codes[entry] < 0 or not abs(value) < np.inf:
-                if row_codes[entry] >= 0 and value == value:
-                    return row
-                continue
-            code = np.uint64(row_codes[entry])
-            if latest[code] <= first:
-                row_features[count], row_strengths[count] = first_code + row_codes[entry], value
-                count += np.uint64(1)
-                latest[code] = first + np.int64(count)
-                continue
-            earlier = latest[code] - first - 1
-            total = row_strengths[earlier] + value
-            row_strengths[earlier] = total
-            if abs(total) == np.inf:
-                return row
-            if row_strengths[earlier] != total:
-                return _INEXACT
-        spans[row, 1] += np.int64(count)
-    return _FINE

@@ -17,9 +17,10 @@ from ..folder.files import Entry, Files
 from ..folder.model_files import Part, restore, write_parts
 from ..folder.weight_tables import only_chunk, repeated, taken
 from ..job import Job
-from ..steps.sampling import is_drawn
-from ..steps.scoring import Scorer, layout_of_shared
+from ..routes.ordering import is_drawn
+from .layouts import layout_of_shared
 from .outcomes import model_folder
+from .scorers import Scorer
 
 _TARGET_LINKS = "state/shared-intercepts.parquet"
 

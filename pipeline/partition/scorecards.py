@@ -10,11 +10,11 @@ from ...learner.auc import EXACT_UP_TO, Histogram, whole_masses
 from ...learner.scoring import means, top_lanes
 from ..blocks.block import group_by
 from ..blocks.parcels import Parcel, ParcelWriter, write_parcels
-from ..folder.curves import Sample
 from ..job import Job
 from ..recipes import family_of
+from ..routes.streams import Portion
 from ..storage import Location
-from .streams import Portion
+from .curve_samples import Sample
 
 _BUCKET_BYTES = 8e6
 _HISTOGRAM_BINS_KEPT = 1 << 20

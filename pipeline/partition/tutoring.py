@@ -11,8 +11,8 @@ from ...learner.rules.auto import PRIOR_NAMES, widen
 from ...learner.training import Training
 from ..blocks.vocabulary import Vocabulary
 from ..job import Job
+from ..routes.streams import Portion
 from .fences import columns_of
-from .streams import Portion
 
 _FEWEST_FOR_A_SCALE = 3
 """So many wild examples, if they are most of a target's, show that it has a scale of its own."""

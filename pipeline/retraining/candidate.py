@@ -7,13 +7,13 @@ from ..commands.train import LEARN, PREPARE, input_shards, training_job
 from ..config import Config
 from ..errors import SnowglmError
 from ..folder.contents import refuse_other_files
-from ..folder.manifests import fingerprint, stage_run
 from ..folder.run import Run
 from ..folder.workspace import workspace
 from ..inputs.shards import Shard
 from ..job import Job
 from ..runners import Runner, start_runner
 from ..steps.opening import OPEN
+from ..summary.manifests import fingerprint, stage_run
 from .gate import judge, score_in_service, warn_if_ungated
 from .ledger import Consumed, with_compaction
 from .settling import has_changed

@@ -9,11 +9,12 @@ from ..blocks import names
 from ..commands.predict import EVALUATE
 from ..config import Config
 from ..errors import SnowglmError
-from ..folder.manifests import model_settings
-from ..folder.results import Metrics, leading_metric, overall_metrics
 from ..folder.run import Run
 from ..job import Job
+from ..recipes import leading_metric
 from ..runners import Runner
+from ..summary.manifests import model_settings
+from ..summary.totals import Metrics, overall_metrics
 
 _DECIDE_THE_LOSS = ("learner.family", "data.label", "data.weight", "data.target")
 
@@ -42,7 +43,7 @@ def score_in_service(job: Job, runner: Runner, serving: Run) -> Job | None:
 
 def judge(candidate: Job, in_service: Job | None) -> dict[str, Any]:
     """The manifest's record of the gate."""
-    metric, config = leading_metric(candidate), candidate.config
+    metric, config = leading_metric(candidate.config), candidate.config
     gate: dict[str, Any] = {"before": None, "metric": metric, "in_service": None, "candidate": None}
     if in_service:
         gate["before"] = {split: overall_metrics(in_service, split) for split in in_service.shards}

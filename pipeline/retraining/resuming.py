@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 from ..config import Config
-from ..folder.manifests import model_settings
 from ..folder.run import Run
+from ..summary.manifests import model_settings
 
 _MAY_CHANGE = {
     *(f"learner.{key}" for key in ("rate", "decay", "demotion", "l1", "l2", "epochs")),

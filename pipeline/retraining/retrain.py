@@ -19,7 +19,8 @@ from ..inputs.shards import (
     source_exists,
     would_be_read,
 )
-from ..recipes import resolve, rule_of
+from ..recipes import rule_of
+from ..resolving import resolve
 from ..storage import Location
 from .candidate import Candidate
 from .gate import passes

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
-from ..config import Run
+from ..config import RunOptions
 from ..job import Job, Step
 
 PROGRESS = logging.getLogger("snowglm.progress")
@@ -21,7 +21,7 @@ class Runner(Protocol):
 
 
 @contextlib.contextmanager
-def start_runner(run: Run) -> Iterator[Runner]:
+def start_runner(run: RunOptions) -> Iterator[Runner]:
     """Each runner is the module of its name, with a function ``start``."""
     runner = importlib.import_module(f"{__name__}.{run.runner}").start(run)
     try:

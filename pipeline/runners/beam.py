@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..config import Run
+from ..config import RunOptions
 from ..errors import SnowglmError, WorkerError, missing_extra
 from ..job import Job, Step
 from ..resources import worker_count
@@ -22,7 +22,7 @@ _LONGEST_REASON = 400
 
 
 class Beam:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunOptions) -> None:
         self._run = run
         # Beam logs to the standard error unless logging has been set up, even as it is imported.
         self._silence = logging.NullHandler()
@@ -88,7 +88,7 @@ class _Execution(threading.Thread):
                 self._result.cancel()
 
 
-def _new_pipeline(run: Run) -> Any:
+def _new_pipeline(run: RunOptions) -> Any:
     from apache_beam import Pipeline
     from apache_beam.options.pipeline_options import PipelineOptions
 
@@ -108,7 +108,7 @@ def _new_pipeline(run: Run) -> Any:
     raise SnowglmError(f"run.beam_options: {reason}")
 
 
-def _default_options(run: Run) -> list[str]:
+def _default_options(run: RunOptions) -> list[str]:
     """The user's own come later, and so win."""
     given = " ".join(run.beam_options)
     if "DaskRunner" not in given:

@@ -14,11 +14,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ..config import Run
+from ..config import RunOptions
 from ..errors import SnowglmError, missing_extra
 from ..job import Cancelled, Job, Step, worker
 from ..resources import worker_count
-from ..steps.opening import UNITS_PER_WORKER
+from ..routes.reading import UNITS_PER_WORKER
 from .tickets import Ticket, Work
 
 try:
@@ -38,7 +38,7 @@ at_work: list[Ticket] = []
 """An entry for each unit that is running in this process."""
 
 
-def seeds(run: Run) -> list[bytes]:
+def seeds(run: RunOptions) -> list[bytes]:
     """Empty elements to start from. On Dask a graph stays as wide as its first collection."""
     return [b""] * (UNITS_PER_WORKER * worker_count(run))
 

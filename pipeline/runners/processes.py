@@ -13,7 +13,7 @@ from typing import Any
 
 import loky
 
-from ..config import Run
+from ..config import RunOptions
 from ..errors import WorkerError
 from ..job import Job, Step
 from ..resources import worker_count
@@ -24,7 +24,7 @@ from .tickets import Ticket, Work, new_key, shareable
 
 class Processes:
     # Unlike the standard pool, loky's doesn't run the user's script again in each worker.
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunOptions) -> None:
         self._pool = loky.ProcessPoolExecutor(
             worker_count(run), initializer=_prepare_worker, initargs=(os.getpid(),)
         )

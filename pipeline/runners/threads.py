@@ -5,14 +5,14 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from ..config import Run
+from ..config import RunOptions
 from ..job import Job, Step, worker
 from ..resources import worker_count
 from .pool import run_step
 
 
 class Threads:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunOptions) -> None:
         self._cancelled = threading.Event()
         arguments = worker, "cancelled", self._cancelled
         self._pool = ThreadPoolExecutor(worker_count(run), "snowglm", setattr, arguments)

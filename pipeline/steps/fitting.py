@@ -17,15 +17,17 @@ from ..folder.run import Run
 from ..folder.weight_tables import Layout
 from ..job import Job, Step
 from ..partition.divergence import find_failures
-from ..partition.ordering import training_order
+from ..partition.layouts import layout_of, part_of
 from ..partition.outcomes import Outcome, folder_of, model_folder
 from ..partition.picking import pick_per_target
 from ..partition.scorecards import Scorecard, scorecard
-from ..partition.streams import Stream
+from ..partition.scorers import Scorer, score_split
 from ..partition.tutoring import Tutor
 from ..recipes import is_centred
+from ..routes.ordering import training_order
+from ..routes.streams import Stream
 from ..storage import Location
-from .scoring import Scorer, collect_outcomes, largest_first, layout_of, part_of, score_split
+from .scoring import collect_outcomes, largest_first
 
 
 def scaling_of(job: Job) -> Scaling:

@@ -3,67 +3,27 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pyarrow as pa
 
-from ..blocks.block import Arena, Block
-from ..blocks.lexicon import Lexicon
+from ..blocks.block import Arena
 from ..blocks.parcels import BULK
 from ..config import Data
 from ..errors import SnowglmError
-from ..inputs.batches import read_pieces
-from ..inputs.columns import BadValue, common_order_type
-from ..inputs.encoding import encode
-from ..inputs.examples import Found, find_examples
-from ..inputs.pieces import Piece, open_shards, place_of
+from ..inputs.columns import common_order_type
+from ..inputs.pieces import Piece, open_shards
 from ..inputs.roles import Types
-from ..job import Job, Step, stop_if_cancelled
+from ..job import Job, Step
 from ..recipes import is_auto
-from ..resources import keep_freed_memory, usable_bytes, worker_count
-from ..storage import Location
+from ..resources import usable_bytes, worker_count
+from ..routes.reading import EXAMPLE_BYTES, UNITS_PER_WORKER, Reading, Unit
 
-UNITS_PER_WORKER = 4
-EXAMPLE_BYTES = 64
 _SMALLEST_UNIT_BYTES = 2e6
 _CACHED_BATCH_BYTES = 10e6
 """Batches of this size reuse each other's memory, where larger ones would fault in new pages."""
 _LARGEST_SPILL_BYTES = 1e9
 _SHARDS_AT_ONCE = 256
-
-
-@dataclass(frozen=True)
-class Unit:
-    """Consecutive pieces of a split, which one worker reads."""
-
-    split: str
-    pieces: list[Piece]
-    first_row: int
-    first_entry: int
-    batch_rows: int
-
-
-@dataclass(frozen=True)
-class Reading:
-    units: list[Unit]
-    shard_rows: dict[str, list[int]]
-    types: dict[str, Types]
-    order_type: pa.DataType | None
-    arena: Arena | None
-    """Holds every entry, if they all fit in memory. If not, examples are spilled."""
-    worker_bytes: float
-    """What each worker may use besides that."""
-    spill: Location
-    batches_ahead: int
-    """If not 0, there is one model, and it reads the input itself, up to this far ahead."""
-    fits: bool
-    """Whether the memory could hold all examples."""
-
-    def pieces(self, split: str) -> list[Piece]:
-        return [piece for unit in self.units if unit.split == split for piece in unit.pieces]
-
-    def place_of(self, split: str, row: int) -> str:
-        return place_of(self.pieces(split), row)
 
 
 def _units(job: Job) -> list[tuple[str, slice]]:
@@ -150,33 +110,3 @@ def _order_type(data: Data, types: Types) -> pa.DataType | None:
 
 
 OPEN = Step("open", _units, _open, _plan_reading)
-
-
-def read_blocks(job: Job, unit: Unit, *unwanted: str) -> Iterator[tuple[Block, Found]]:
-    """Read and encode a unit, without the features of some config keys. Rows are global."""
-    keep_freed_memory()
-    roles, reading = job.roles(unit.split), job.reading
-    data = roles.data.model_copy(update={key: [] for key in unwanted})
-    room = reading.arena or reading.types[unit.split].needs_float64
-    as_codes = roles.of_kind("name")
-    spare_cores = len(reading.units) < worker_count(job.config.run)
-    wanted = roles.columns("--keep", *unwanted)
-    entries, rows = sum(p.entries for p in unit.pieces), sum(p.rows for p in unit.pieces)
-    batch_entries = entries * unit.batch_rows / rows
-    row, entry, lexicon = unit.first_row, unit.first_entry, Lexicon()
-    for batch in read_pieces(unit.pieces, wanted, unit.batch_rows, as_codes, spare_cores):
-        stop_if_cancelled()
-        try:
-            found = find_examples(batch, roles, reading.order_type)
-            block, end = encode(batch, found, data, room, entry, lexicon)
-        except BadValue as bad:
-            place = place_of(unit.pieces, row - unit.first_row + bad.index)
-            raise SnowglmError(f"{place}, column {bad.column!r}: {bad.cause}") from None
-        block.examples["row"] += row
-        found.codings = {coding: row + at for coding, at in found.codings.items()}
-        if len(lexicon) > 2 * batch_entries:  # Or a block would cost more for names than for rows.
-            lexicon = Lexicon()
-        row, entry = row + len(batch), end
-        del batch
-        yield block, found
-        del block, found

@@ -10,7 +10,7 @@ from ..blocks.parcels import Parcel, read_parcel
 from ..job import Job, Step
 from ..partition.outcomes import folder_of
 from ..resources import worker_count
-from .opening import UNITS_PER_WORKER
+from ..routes.reading import UNITS_PER_WORKER
 
 DEPTHS = (1, 3, 5)
 

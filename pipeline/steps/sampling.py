@@ -13,10 +13,10 @@ from ...learner.auto.tuning import Evidence
 from ..blocks.block import Block, concatenate, group_by
 from ..blocks.vocabulary import Vocabulary
 from ..job import Job, Step
-from ..partition.ordering import hash_rows, stable_order
-from ..partition.streams import portion_of
 from ..recipes import is_auto
-from .routing import Routed
+from ..routes.ordering import draw_lots, hash_rows, stable_order
+from ..routes.routed import Routed
+from ..routes.streams import portion_of
 
 _AT_RANDOM, _BY_TARGET = range(2)
 _MOST_POOLED, _MOST_UNPOOLED, _MOST_ENTRIES = 1 << 20, 1 << 18, 1 << 23
@@ -36,15 +36,6 @@ def sampling_rate(job: Job) -> float:
     return max(rate, min(_FEWEST / max(examples, 1), 1.0))
 
 
-def is_drawn(job: Job, rows: np.ndarray, rates: float | np.ndarray) -> np.ndarray:
-    return _lots(job, rows) < rates
-
-
-def _lots(job: Job, rows: np.ndarray) -> np.ndarray:
-    """Uniform in [0, 1), and unrelated to the order of learning."""
-    return (hash_rows(rows, ~job.settings[0].seed) >> np.uint64(11)).view(np.int64) * 2.0**-53
-
-
 def _target_rates(job: Job) -> np.ndarray | None:
     """For each target, the share of its examples to draw: of a few targets much, of most none.
 
@@ -57,7 +48,7 @@ def _target_rates(job: Job) -> np.ndarray | None:
     wanted = counts
     if counts.sum() > size:
         wanted = np.minimum(counts, np.ceil(size / min(len(counts), _FEWEST_TARGETS)))
-    order = stable_order(_lots(job, -1 - np.arange(len(counts))))
+    order = stable_order(draw_lots(job, -1 - np.arange(len(counts))))
     chosen = order[np.cumsum(wanted[order]) - wanted[order] < size]
     rates = np.zeros(len(counts))
     rates[chosen] = wanted[chosen] / counts[chosen]
@@ -74,7 +65,7 @@ def _draw(job: Job, unit: int) -> list[Routed]:
     for routed in job.routes["train"][unit :: len(job.reading.units)]:
         samples: tuple[list[Block], list[Block]] = [], []
         for block in routed.sections(job):
-            lots = _lots(job, block.examples["row"])
+            lots = draw_lots(job, block.examples["row"])
             samples[_AT_RANDOM].append(block.select(np.flatnonzero(lots < rate)))
             if target_rates is not None:
                 wanted = lots < target_rates.take(block.examples["target"])

@@ -18,9 +18,9 @@ from ..blocks.vocabulary import Vocabulary, unify
 from ..errors import SnowglmError
 from ..inputs.text_order import checked_order
 from ..job import Job, Step
-from ..partition.cutting import cut_targets
 from ..recipes import family_of
-from .opening import Unit, read_blocks
+from ..routes.cutting import cut_targets
+from ..routes.reading import Unit, read_blocks
 
 _TALLIES_KEPT = 2
 

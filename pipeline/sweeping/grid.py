@@ -9,8 +9,9 @@ from typing import Any, Literal
 from ..config import Config, with_values
 from ..errors import SnowglmError
 from ..folder.files import Entry
-from ..folder.results import Metrics
-from ..recipes import family_of, is_one_vs_all, resolve
+from ..recipes import family_of, is_one_vs_all
+from ..resolving import resolve
+from ..summary.totals import Metrics
 
 MOST_SETTINGS = 10_000
 _CHANGE_THE_LOSS = ("learner.family", "data.label", "data.weight")

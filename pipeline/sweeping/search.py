@@ -13,16 +13,16 @@ from ..config import Config
 from ..errors import DivergenceError, SnowglmError
 from ..folder.contents import MANIFEST
 from ..folder.files import Entry, Files
-from ..folder.manifests import described, new_manifest, stage_run
-from ..folder.results import leading_metric, overall_metrics
 from ..folder.run import BEST, LEADERBOARD
 from ..folder.workspace import Workspace
 from ..inputs.shards import Shard
 from ..job import Job
 from ..partition.outcomes import folder_of
-from ..recipes import lane_groups
+from ..recipes import lane_groups, leading_metric
 from ..runners import Runner
 from ..storage import digest, json_bytes
+from ..summary.manifests import described, new_manifest, stage_run
+from ..summary.totals import overall_metrics
 from .grid import Setting, Verdict, data_key
 from .leaderboard import leaderboard_table
 
@@ -49,7 +49,7 @@ class Search:
         self._groups: dict[str, list[Setting]] = {}
         for setting in valid:
             self._groups.setdefault(data_key(setting), []).append(setting)
-        self._metric = leading_metric(training_job(valid[0].config, self.shards, self.space))
+        self._metric = leading_metric(valid[0].config)
         self._pooling_differs = len({bool(s.config.learner.pool) for s in valid}) > 1
         self._prepared: tuple[str, Job] | None = None
 

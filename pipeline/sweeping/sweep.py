@@ -12,13 +12,13 @@ from ..config import Config
 from ..errors import SnowglmError
 from ..folder.contents import read_manifest
 from ..folder.files import Files
-from ..folder.manifests import fingerprint
 from ..folder.outputs import earlier_run, output_of
 from ..folder.run import LEADERBOARD, Run
 from ..folder.workspace import workspace
 from ..recipes import is_one_vs_all, lane_groups, rule_of
 from ..runners import start_runner
 from ..storage import Location
+from ..summary.manifests import fingerprint
 from .grid import Setting, data_key, settings_of
 from .search import Search
 

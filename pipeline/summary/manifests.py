@@ -6,17 +6,17 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..config import SPLITS, Config
+from ..folder.contents import FORMAT_VERSION, MANIFEST
+from ..folder.files import Entry, Files
+from ..folder.run import METRICS, TARGET_METRICS
 from ..inputs.shards import TABLE, Shard, as_list, is_path
 from ..job import Job
 from ..partition.divergence import NEGATIVE_LABELS
 from ..partition.outcomes import model_folder
 from ..steps.fitting import scaling_of
 from ..storage import digest, json_bytes, without_secrets
-from .contents import FORMAT_VERSION, MANIFEST
 from .curves import write_curves
-from .files import Entry, Files
-from .results import overall_metrics, target_metrics
-from .run import METRICS, TARGET_METRICS
+from .totals import overall_metrics, target_metrics
 
 
 def described(config: Config) -> dict[str, Any]:

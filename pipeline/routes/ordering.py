@@ -10,8 +10,8 @@ import numpy as np
 from ..ahead import in_order
 from ..blocks.block import Arena, Block, concatenate, copy_into, group_by
 from ..job import Job, stop_if_cancelled
-from ..steps.routing import Routed
 from .cutting import chunk_bytes
+from .routed import Routed
 
 Section = tuple[Routed, int]
 Order = Callable[[Block], np.ndarray]
@@ -125,3 +125,12 @@ def _slice_numbers(
         some = tied[tied_keys == key]
         slices[some] += np.searchsorted(split_rows[split_keys == key], rows[some])
     return slices
+
+
+def is_drawn(job: Job, rows: np.ndarray, rates: float | np.ndarray) -> np.ndarray:
+    return draw_lots(job, rows) < rates
+
+
+def draw_lots(job: Job, rows: np.ndarray) -> np.ndarray:
+    """Uniform in [0, 1), and unrelated to the order of learning."""
+    return (hash_rows(rows, ~job.settings[0].seed) >> np.uint64(11)).view(np.int64) * 2.0**-53

@@ -10,7 +10,7 @@ from ..blocks.names import TEXT
 from ..job import Job
 from ..recipes import cells_per_link
 from ..resources import worker_count
-from ..steps.opening import EXAMPLE_BYTES, UNITS_PER_WORKER
+from .reading import EXAMPLE_BYTES, UNITS_PER_WORKER
 
 # Work is counted in entries, each of which may make a link.
 _LEAST_WORK, _MOST_WORK_IN_MEMORY = 500_000, 4_000_000

@@ -5,19 +5,19 @@ import json
 import numpy as np
 
 from ...learner.moments import Moments
+from ..commands.train import LEARN, PREPARE, input_shards, training_job
 from ..config import Config
 from ..errors import SnowglmError
 from ..folder.contents import MANIFEST
-from ..folder.manifests import stage_run
 from ..folder.run import Run
 from ..folder.temporary import temporary_folder
 from ..folder.workspace import workspace
 from ..job import Job, Step
-from ..recipes import resolve
-from ..retraining.resuming import changed_setting
+from ..resolving import resolve
 from ..runners import start_runner
 from ..steps.surveying import SURVEY, Findings
-from .train import LEARN, PREPARE, input_shards, training_job
+from ..summary.manifests import stage_run
+from .resuming import changed_setting
 
 
 def learn(config: Config, start: Run | None = None, classes: int = 0) -> Run:

@@ -9,17 +9,12 @@ import pyarrow as pa
 from ...learner import metrics
 from ...learner.auc import Histogram
 from ..blocks.names import arrow
+from ..folder.weight_tables import repeated
 from ..job import Job
 from ..recipes import family_of
 from ..steps.ranking import DEPTHS
-from .weight_tables import repeated
 
 Metrics = dict[str, Any]
-
-
-def leading_metric(job: Job) -> str:
-    """What sweeps and the retraining gate judge by."""
-    return "precision_at_1" if job.one_vs_all else family_of(job.config.learner).metrics[0]
 
 
 def overall_metrics(

@@ -105,7 +105,13 @@ def portion_of(block: Block, bounds: np.ndarray, labels: np.ndarray) -> Portion:
     weights = fields["weight"] if "weight" in fields else np.ones(len(block))
     offsets = fields["offset"] if "offset" in fields else np.zeros(len(block))
     examples = Examples(
-        *(bounds, fields["span"], fields["row"], labels, weights, offsets.reshape(-1, 1)),
-        *(block.features, block.strengths),
+        bounds=bounds,
+        spans=fields["span"],
+        rows=fields["row"],
+        labels=labels,
+        weights=weights,
+        offsets=offsets.reshape(-1, 1),
+        features=block.features,
+        strengths=block.strengths,
     )
     return Portion(examples, block.vocabulary, fields.get("place"))

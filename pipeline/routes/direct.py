@@ -12,8 +12,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from ..blocks.block import Block, concatenate
 from ..job import Job
 from ..resources import worker_count
-from ..steps.opening import Unit, read_blocks
-from ..steps.routing import resolve_names
+from .reading import Unit, read_blocks
+from .routed import resolve_names
 
 _ENTRIES_A_FEATURE = 4
 

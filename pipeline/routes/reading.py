@@ -1,0 +1,86 @@
+"""The plan for reading the shards, and the reading of one unit of it into blocks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from ..blocks.block import Arena, Block
+from ..blocks.lexicon import Lexicon
+from ..errors import SnowglmError
+from ..inputs.batches import read_pieces
+from ..inputs.columns import BadValue
+from ..inputs.encoding import encode
+from ..inputs.examples import Found, find_examples
+from ..inputs.pieces import Piece, place_of
+from ..inputs.roles import Types
+from ..job import Job, stop_if_cancelled
+from ..resources import keep_freed_memory, worker_count
+from ..storage import Location
+
+UNITS_PER_WORKER = 4
+EXAMPLE_BYTES = 64
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Consecutive pieces of a split, which one worker reads."""
+
+    split: str
+    pieces: list[Piece]
+    first_row: int
+    first_entry: int
+    batch_rows: int
+
+
+@dataclass(frozen=True)
+class Reading:
+    units: list[Unit]
+    shard_rows: dict[str, list[int]]
+    types: dict[str, Types]
+    order_type: pa.DataType | None
+    arena: Arena | None
+    """Holds every entry, if they all fit in memory. If not, examples are spilled."""
+    worker_bytes: float
+    """What each worker may use besides that."""
+    spill: Location
+    batches_ahead: int
+    """If not 0, there is one model, and it reads the input itself, up to this far ahead."""
+    fits: bool
+    """Whether the memory could hold all examples."""
+
+    def pieces(self, split: str) -> list[Piece]:
+        return [piece for unit in self.units if unit.split == split for piece in unit.pieces]
+
+    def place_of(self, split: str, row: int) -> str:
+        return place_of(self.pieces(split), row)
+
+
+def read_blocks(job: Job, unit: Unit, *unwanted: str) -> Iterator[tuple[Block, Found]]:
+    """Read and encode a unit, without the features of some config keys. Rows are global."""
+    keep_freed_memory()
+    roles, reading = job.roles(unit.split), job.reading
+    data = roles.data.model_copy(update={key: [] for key in unwanted})
+    room = reading.arena or reading.types[unit.split].needs_float64
+    as_codes = roles.of_kind("name")
+    spare_cores = len(reading.units) < worker_count(job.config.run)
+    wanted = roles.columns("--keep", *unwanted)
+    entries, rows = sum(p.entries for p in unit.pieces), sum(p.rows for p in unit.pieces)
+    batch_entries = entries * unit.batch_rows / rows
+    row, entry, lexicon = unit.first_row, unit.first_entry, Lexicon()
+    for batch in read_pieces(unit.pieces, wanted, unit.batch_rows, as_codes, spare_cores):
+        stop_if_cancelled()
+        try:
+            found = find_examples(batch, roles, reading.order_type)
+            block, end = encode(batch, found, data, room, entry, lexicon)
+        except BadValue as bad:
+            place = place_of(unit.pieces, row - unit.first_row + bad.index)
+            raise SnowglmError(f"{place}, column {bad.column!r}: {bad.cause}") from None
+        block.examples["row"] += row
+        found.codings = {coding: row + at for coding, at in found.codings.items()}
+        if len(lexicon) > 2 * batch_entries:  # Or a block would cost more for names than for rows.
+            lexicon = Lexicon()
+        row, entry = row + len(batch), end
+        del batch
+        yield block, found
+        del block, found

@@ -1,0 +1,1 @@
+"""What a finished job says of itself: its metrics, its curves and its manifest."""
