@@ -32,16 +32,16 @@ def parse_arguments() -> argparse.Namespace:
     add("--data", type=Path, default=PROJECT / "build" / "benchmarks", help="where data is kept")
     add("--reference", type=Path, help="a folder with the data sets flights, bibtex and pos")
     add("--rows", type=int, nargs="+", help="sizes to run, in place of each suite's own")
-    add("--repeat", type=int, default=1, help="runs of each job; the median is shown")
+    add("--repeat", type=int, help="runs of each job, in place of each suite's own")
     add("--only", default="", metavar="REGEX", help="run only the cases with a matching title")
-    add("--timeout", type=float, default=300, help="seconds after which a run has failed")
+    add("--timeout", type=float, default=900, help="seconds after which a run has failed")
     add("--prepare", action="store_true", help="write the data and compile, but time nothing")
     arguments = parser.parse_args()
     if arguments.suites == ["all"]:
         arguments.suites = list(SUITES)
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no suite {', '.join(sorted(unknown))}: choose from {', '.join(SUITES)}")
-    if min([arguments.repeat, *(arguments.rows or [])]) < 1:
+    if any(n is not None and n < 1 for n in [arguments.repeat, *(arguments.rows or [])]):
         parser.error("--repeat and --rows must be at least 1")
     return arguments
 
@@ -63,7 +63,8 @@ def print_row(cells: Iterable[str]) -> None:
 
 
 def print_table(name: str, cases: list[Case | Spread], bench: Bench) -> None:
-    print(f"\n## {name}\n\n{SUITES[name].cases.__doc__}\n", flush=True)
+    runs = f"median of {bench.repeat}" if bench.repeat > 1 else "one run"
+    print(f"\n### `{name}` ({runs})\n\n{SUITES[name].cases.__doc__}\n", flush=True)
     for number, case in enumerate(cases):
         cells = case.cells(bench.measure)
         if number == 0:
@@ -77,7 +78,7 @@ def main() -> int:
     tables = {
         name: [
             case
-            for rows in (SUITES[name].rows and arguments.rows) or [SUITES[name].rows]
+            for rows in (any(SUITES[name].sizes) and arguments.rows) or SUITES[name].sizes
             for case in SUITES[name].cases(rows)
             if re.search(arguments.only, case.title)
         ]
@@ -87,7 +88,6 @@ def main() -> int:
     bench = Bench(
         root=arguments.data.resolve(),
         reference=arguments.reference,
-        repeat=arguments.repeat,
         timeout=arguments.timeout,
         needed={step.key for job in jobs for step in job.chain[:-1]},
     )
@@ -97,8 +97,11 @@ def main() -> int:
                 print(problem)
         else:
             print(machine())
-            print(f"Wall time (median of {arguments.repeat}) and peak memory of whole processes.")
+            print(
+                "Wall time and peak memory of whole processes. A job in two tables is timed once."
+            )
             for name, cases in tables.items():
+                bench.repeat = arguments.repeat or SUITES[name].repeat
                 print_table(name, cases, bench)
     finally:
         bench.clean()

@@ -38,10 +38,10 @@ class Failed(Exception):
 class Bench:
     root: Path
     reference: Path | None
-    repeat: int
     timeout: float
     needed: set[str]
     """The keys of the jobs whose folders other jobs will want. The rest are deleted at once."""
+    repeat: int = 1
     failed: bool = False
     _outcomes: dict[str, Outcome] = field(default_factory=dict)
     _warm: set[str] = field(default_factory=set)

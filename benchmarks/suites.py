@@ -20,23 +20,26 @@ DENSE_GD = GD | {"rate": 0.001}
 
 class Suite(NamedTuple):
     cases: Callable[[int], Cases]
-    rows: int
+    sizes: tuple[int, ...]
+    repeat: int
 
 
 SUITES: dict[str, Suite] = {}
 
 
-def suite(rows: int) -> Callable[[Callable[[int], Cases]], Callable[[int], Cases]]:
-    """Register a suite, with the rows that its goals are stated for."""
+def suite(
+    *sizes: int, repeat: int = 1
+) -> Callable[[Callable[[int], Cases]], Callable[[int], Cases]]:
+    """Register a suite, with the rows that its goals are stated for, and the runs of each job."""
 
     def register(cases: Callable[[int], Cases]) -> Callable[[int], Cases]:
-        SUITES[cases.__name__.replace("_", "-")] = Suite(cases, rows)
+        SUITES[cases.__name__.replace("_", "-")] = Suite(cases, sizes, repeat)
         return cases
 
     return register
 
 
-@suite(1_000_000)
+@suite(1_000_000, repeat=5)
 def headline(rows: int) -> Cases:
     """The routed workload, from Parquet to a run folder. The peer reads its own warm cache."""
     job = train(ROUTED(rows))
@@ -58,7 +61,7 @@ def scale(rows: int) -> Cases:
     yield Case("beam", large(runner="beam"), large(runner="processes").called("processes"), costs=2)
 
 
-@suite(1_000_000)
+@suite(1_000_000, repeat=3)
 def families(rows: int) -> Cases:
     """One pass of each family (under `gd`) and of each other rule over the routed rows."""
     gaussian = train(ROUTED(rows)).called("gaussian `gd`")
@@ -98,7 +101,7 @@ def auto(rows: int) -> Cases:
         yield Case("flights", train(flights, AUTO), solver, faster=10)
 
 
-@suite(1_000_000)
+@suite(1_000_000, repeat=3)
 def sweep(rows: int) -> Cases:
     """A sweep over the routed workload."""
     yield Case("16 rates", jobs.sweep(rows), train(ROUTED(rows)).called("one job"), costs=3)
@@ -112,7 +115,7 @@ def retrain(rows: int) -> Cases:
     yield Case("the old shards blanked", jobs.retrain(rows, blank=True))
 
 
-@suite(200_000)
+@suite(200_000, repeat=3)
 def text(rows: int) -> Cases:
     """Reading a text file, start-up aside, and then `convert` as a whole process."""
     csv, tsv = TABULAR(10 * rows, "csv"), TABULAR(10 * rows, "tsv")
@@ -133,7 +136,7 @@ def text(rows: int) -> Cases:
         yield Case(f"convert {data.format}", jobs.convert(data))
 
 
-@suite(4_000_000)
+@suite(4_000_000, repeat=5)
 def plain(rows: int) -> Cases:
     """One regression with no targets. The peer reads its own warm cache."""
     yield Case("from Parquet", train(PLAIN(rows)), peers.vw_plain(rows), faster=1.25)
@@ -142,7 +145,7 @@ def plain(rows: int) -> Cases:
     yield Case("from Arrow IPC", train(PLAIN(rows, "arrow")), peers.vw_plain(rows), faster=2.5)
 
 
-@suite(1_000_000)
+@suite(1_000_000, repeat=3)
 def predict(rows: int) -> Cases:
     """Loading the routed model and scoring its rows. The peer has 29 bits and a warm cache."""
     model = train(ROUTED(rows))
@@ -150,7 +153,7 @@ def predict(rows: int) -> Cases:
     yield Case("evaluate", jobs.evaluate(model), peers.vw_evaluate(rows))
 
 
-@suite(1_000_000)
+@suite(1_000_000, repeat=3)
 def estimators(rows: int) -> Cases:
     """`fit` alone, on data in memory, with the same rule, rate and passes."""
     for title, data, classify, learner in [
@@ -167,7 +170,7 @@ def estimators(rows: int) -> Cases:
         yield Case(title, ours, theirs, faster=2)
 
 
-@suite(200_000)
+@suite(200_000, repeat=3)
 def shapes(rows: int) -> Cases:
     """Other shapes of data, each at ten times the rows."""
     for title, data, learner in [
@@ -190,7 +193,7 @@ def shapes(rows: int) -> Cases:
     yield Case("string keys, spelt out", train(strings), decoding)
 
 
-@suite(0)
+@suite(0, repeat=3)
 def start_up(_: int) -> Cases:
     """The waits that don't depend on the data."""
     parts = {part: str(PROJECT / "data" / "flights-small" / part) for part in ["train", "test"]}
@@ -210,7 +213,7 @@ def _spread(title: str, job: Job, python: str = "", peer: Job | None = None, **m
     return Spread(title, interfaces, peer)
 
 
-@suite(1_000)
+@suite(1_000, 1_000_000, 10_000_000)
 def features(rows: int) -> Cases:
     """Each command through each interface. The estimator's time is of `fit` alone."""
     model, load = train(ROUTED(rows)), "load('before/run')"
@@ -235,7 +238,7 @@ def features(rows: int) -> Cases:
     yield _spread("report", jobs.report(model))
 
 
-@suite(1_000)
+@suite(1_000, 1_000_000, 10_000_000)
 def learners(rows: int) -> Cases:
     """Each other family and rule through each interface. No peer does these for routed rows."""
     for name, learner in LEARNERS.items():

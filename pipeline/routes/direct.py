@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from ..blocks.block import Block, concatenate
+from ..blocks.vocabulary import Vocabulary
 from ..job import Job
 from ..resources import worker_count
 from .reading import Unit, read_blocks
@@ -22,8 +23,12 @@ def direct_chunks(job: Job, split: str) -> Iterator[Block]:
     """A chunk with codes of its own costs a visit to all the model's links, so such ones grow."""
     waiting: list[Block] = []
     features = entries = 0
+    last = Vocabulary(0, range(0))
     for block in _blocks_in_order(job, split):
-        features += 0 if block.vocabulary.is_counting else len(block.vocabulary)
+        if not block.vocabulary.is_counting:
+            counted = len(last) if block.vocabulary.lineage is last.lineage else 0
+            features += len(block.vocabulary) - counted
+        last = block.vocabulary
         entries += len(block.strengths)
         waiting.append(block)
         if entries >= min(_ENTRIES_A_FEATURE * features, job.reading.worker_bytes / 64):
