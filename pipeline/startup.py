@@ -1,11 +1,15 @@
 """Settings for a process that is snowglm's alone: the command line, or a worker."""
 
+import ctypes
 import gc
 import os
 import sys
 from typing import Any
 
 _UNNEEDED = ("pandas", "scipy")
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
+_MALLOC_OPTIONS = {_TRIM_THRESHOLD: 128 << 20, _TOP_PAD: 64 << 20, _MMAP_THRESHOLD: 32 << 20}
+"""With these glibc keeps what one partition has freed for the next, and faults in no new pages."""
 
 
 class _HideUnneeded:
@@ -21,4 +25,9 @@ def start_quickly() -> None:
     # So that NumPy can reuse the memory that Arrow has freed, and the other way round.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # It would search every package.
+    # Huge pages gain a little at best, and a virtual machine may have to fetch each from its host.
+    os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
     gc.set_threshold(200_000)  # Imports make many objects, and no garbage.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        for option, value in _MALLOC_OPTIONS.items():
+            mallopt(option, value)
