@@ -21,7 +21,7 @@ def read_pieces(
     """The pieces' rows in order, in batches of about ``batch_rows``. Small ones are joined."""
     waiting: list[pa.RecordBatch] = []
     rows = 0
-    for batch in _read_each(pieces, wanted, batch_rows, as_codes, threads):
+    for batch in filter(len, _read_each(pieces, wanted, batch_rows, as_codes, threads)):
         if waiting and (rows + len(batch) > batch_rows or batch.schema != waiting[0].schema):
             yield _join(waiting)
             rows = 0
