@@ -29,6 +29,6 @@ def test_texts_are_numbered_by_first_sight_across_batches(seed):
 
 
 def test_a_null_is_not_the_empty_text():
-    codes, names = intern(pa.array([None, "", "x", None, ""]))
+    codes, names = intern(pa.array([None, "", "x", None, ""]), Lexicon())
     assert (codes.tolist(), names.to_pylist()) == ([-1, 0, 1, -1, 0], ["", "x"])
-    assert intern(pa.nulls(2, pa.string()))[0].tolist() == [-1, -1]
+    assert intern(pa.nulls(2, pa.string()), Lexicon())[0].tolist() == [-1, -1]

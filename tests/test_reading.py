@@ -112,3 +112,28 @@ def test_the_manuals_query_gives_the_predictions(tmp_path, monkeypatch):
     scores, predictions = dict(duckdb.sql(query).fetchall()), model.predict(flights).drop_null()
     joined = [scores[row] for row in predictions["row"].to_pylist()]
     np.testing.assert_allclose(joined, predictions["prediction"], atol=1e-9)
+
+
+K_AND_V = {"label": "y", "sparse": [{"keys": "k", "values": "v"}]}
+
+
+@pytest.mark.parametrize("memory", ["1GB", "1MB"])
+@pytest.mark.parametrize("target", [None, "store"])
+def test_a_null_list_of_values_is_absent_however_batches_are_cut(target, memory):
+    def trained(later_keys, later_values):
+        keys, values = [[1, 2]] * 3000 + [later_keys] * 3000, [[0.1, 0.2]] * 3000
+        columns = {"k": keys, "v": values + [later_values] * 3000, "y": np.arange(6000) % 3}
+        data = {"train": pa.table(columns | {"store": [1] * 6000}), "target": target, **K_AND_V}
+        return snowglm.train({"data": data, "learner": PLAIN, "run": {"memory": memory}}).weights
+
+    assert trained([1, 3], None) == trained([], [])
+
+
+def test_an_empty_chunk_of_a_table_changes_nothing():
+    table = pa.table({"k": [[1, 2], [3]] * 10, "v": [[0.1, 0.2], [0.3]] * 10, "y": range(20)})
+    empty = pa.table({name: table[name].chunk(0)[5:5] for name in table.column_names})
+    with_it, without = (
+        snowglm.train({"data": {"train": pa.concat_tables(parts), **K_AND_V}, "learner": PLAIN})
+        for parts in ([table, empty, table], [table, table])
+    )
+    assert with_it.weights == without.weights

@@ -14,6 +14,8 @@ from ...learner.compiling import inlined, instruction, kernel
 from ...learner.compiling.machine import address, prefetch
 from ..errors import SnowglmError
 
+BYTES_A_NAME = 192
+"""The most that the table takes for each, which is while it grows."""
 _WORD, _SHORT = 8, 15
 """A short text and its length fill two words, which are then all that has to be compared."""
 _AT_ONCE, _QUADRUPLED_UP_TO, _MOST_LETTERS = 64, 1 << 16, (1 << 31) - 1

@@ -69,10 +69,9 @@ def joined(parts: Sequence[Names]) -> pa.Array:
 def intern(array: pa.Array, lexicon: Lexicon | None = None) -> tuple[np.ndarray, Names]:
     """Return each value's place among some distinct names, with -1 for null, and those names.
 
-    Text is added to the lexicon, if one is given.
+    Text is added to the lexicon, if one is given. That pays where names repeat a lot.
     """
-    if array.type == TEXT:
-        lexicon = Lexicon() if lexicon is None else lexicon
+    if array.type == TEXT and lexicon is not None:
         if not array.null_count:
             return lexicon.codes(array), lexicon.names
         codes = np.full(len(array), -1, np.int32)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from ...learner.arrays import keyed_codes_start, read_only
 from ..blocks.block import Arena, Block
 from ..blocks.lexicon import Lexicon
-from ..blocks.names import TEXT, Names
+from ..blocks.names import TEXT, Names, is_valid
 from ..blocks.vocabulary import Vocabulary
 from ..config import Data, Sparse
 from . import columns
@@ -133,7 +133,7 @@ def _read_keyed(
 ) -> _Keyed:
     lengths, keys = _as_lists(batch[column.keys])
     with blaming(column.keys, lengths=lengths):
-        codes, names = columns.coded_names(keys, lexicon)
+        codes, names = columns.coded_names(keys, Lexicon() if lexicon is None else lexicon)
     values = _NO_VALUES
     if column.values:
         value_lengths, listed = _as_lists(batch[column.values])
@@ -141,7 +141,8 @@ def _read_keyed(
             return _Keyed(column, read_only(lengths * 0), read_only(codes), names, values)
         values = columns.numbers(listed)
         if not np.array_equal(value_lengths, lengths):
-            require_equal_lengths(value_lengths, lengths, active, column.values, column.keys)
+            given = active & is_valid(batch[column.values])
+            require_equal_lengths(value_lengths, lengths, given, column.values, column.keys)
             equal = value_lengths == lengths
             codes, values = (
                 codes[np.repeat(equal, lengths)],

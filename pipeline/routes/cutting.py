@@ -17,6 +17,8 @@ _LEAST_WORK, _MOST_WORK_IN_MEMORY = 500_000, 4_000_000
 _MOST_CLASSES = 256
 _LINK_BYTES = 8
 """Besides its cells."""
+_TEXT_BYTES = 100
+"""For a text key, of which each link may have its own, and for looking that up."""
 
 
 def chunk_bytes(job: Job) -> float:
@@ -39,7 +41,7 @@ def cut_targets(job: Job) -> list[range]:
     if not run.partitions:
         smallest = min(_LEAST_WORK, _links_that_fit(job))
         # Each partition reads its whole weight file, and spells out its text keys anew.
-        most = _MOST_WORK_IN_MEMORY * (3 if job.model or job.survey.key_type == TEXT else 1)
+        most = _MOST_WORK_IN_MEMORY * (3 if job.model or _has_text_keys(job) else 1)
         limit = max(min(limit, most) if job.reading.arena else limit, smallest)
     return _cut(job, work, max(limit, 1))
 
@@ -61,9 +63,14 @@ def cut_classes(job: Job, features: int) -> list[range]:
     ]
 
 
+def _has_text_keys(job: Job) -> bool:
+    return bool(job.config.data.keyed) and job.survey.key_type == TEXT
+
+
 def _links_that_fit(job: Job) -> float:
     cells = cells_per_link(job.config, job.candidates, job.survey.output_count)
-    return job.reading.worker_bytes / 2 / (_LINK_BYTES + 8 * cells)
+    text = _TEXT_BYTES if _has_text_keys(job) and not job.one_vs_all else 0
+    return job.reading.worker_bytes / 2 / (_LINK_BYTES + text + 8 * cells)
 
 
 def _cut(job: Job, work: np.ndarray, limit: float) -> list[range]:

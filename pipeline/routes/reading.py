@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from ..blocks.block import Arena, Block
-from ..blocks.lexicon import Lexicon
+from ..blocks.lexicon import BYTES_A_NAME, Lexicon
 from ..errors import SnowglmError
 from ..inputs.batches import read_pieces
 from ..inputs.columns import BadValue
@@ -56,6 +56,11 @@ class Reading:
         return place_of(self.pieces(split), row)
 
 
+def most_names(worker_bytes: float) -> float:
+    """How many text keys a worker may hold numbered: half from a batch, and half from before."""
+    return worker_bytes / 2 / BYTES_A_NAME
+
+
 def read_blocks(job: Job, unit: Unit, *unwanted: str) -> Iterator[tuple[Block, Found]]:
     """Read and encode a unit, without the features of some config keys. Rows are global."""
     keep_freed_memory()
@@ -66,7 +71,8 @@ def read_blocks(job: Job, unit: Unit, *unwanted: str) -> Iterator[tuple[Block, F
     spare_cores = len(reading.units) < worker_count(job.config.run)
     wanted = roles.columns("--keep", *unwanted)
     entries, rows = sum(p.entries for p in unit.pieces), sum(p.rows for p in unit.pieces)
-    batch_entries = entries * unit.batch_rows / rows
+    # No block should cost much more for its names than for its entries.
+    names_kept = min(2 * entries * unit.batch_rows / rows, most_names(reading.worker_bytes) / 2)
     row, entry, lexicon = unit.first_row, unit.first_entry, Lexicon()
     for batch in read_pieces(unit.pieces, wanted, unit.batch_rows, as_codes, spare_cores):
         stop_if_cancelled()
@@ -78,7 +84,7 @@ def read_blocks(job: Job, unit: Unit, *unwanted: str) -> Iterator[tuple[Block, F
             raise SnowglmError(f"{place}, column {bad.column!r}: {bad.cause}") from None
         block.examples["row"] += row
         found.codings = {coding: row + at for coding, at in found.codings.items()}
-        if len(lexicon) > 2 * batch_entries:  # Or a block would cost more for names than for rows.
+        if len(lexicon) > names_kept:
             lexicon = Lexicon()
         row, entry = row + len(batch), end
         del batch

@@ -17,7 +17,7 @@ from ..inputs.roles import Types
 from ..job import Job, Step
 from ..recipes import is_auto
 from ..resources import usable_bytes, worker_count
-from ..routes.reading import EXAMPLE_BYTES, UNITS_PER_WORKER, Reading, Unit
+from ..routes.reading import EXAMPLE_BYTES, UNITS_PER_WORKER, Reading, Unit, most_names
 
 _SMALLEST_UNIT_BYTES = 2e6
 _CACHED_BATCH_BYTES = 10e6
@@ -71,7 +71,11 @@ def _plan_reading(job: Job, opened: list[tuple[str, list[list[Piece]], Types]]) 
         for some in _runs(list(itertools.chain(*shards)), size, unit_bytes):
             rows = sum(piece.rows for piece in some)
             decoded = sum(size(piece) + piece.text_bytes for piece in some)
-            batch_rows = max(int(batch_bytes * rows / decoded), 64)
+            share = batch_bytes / decoded
+            if types[split].text & {"categorical", "sparse"}:  # Each key may be a new one.
+                entries = sum(piece.entries for piece in some)
+                share = min(share, most_names(worker_bytes) / 2 / max(entries, 1))
+            batch_rows = max(int(share * rows), 64)
             units.append(Unit(split, some, row, entry, batch_rows))
             row, entry = row + rows, entry + sum(piece.entries for piece in some)
 
