@@ -1,5 +1,8 @@
 """The state of some models in training, and the weights that it stands for."""
 
+import contextlib
+import math
+import mmap
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -27,6 +30,9 @@ from .loop import training_loop
 from .recipe import Recipe
 from .rules import RULES, kalman
 from .scoring import Weights
+
+_NEVER_REUSED_BYTES = 32 << 20
+"""From this size on every allocation gets fresh pages, and only huge ones come fast enough."""
 
 
 class _Bench(NamedTuple):
@@ -212,4 +218,10 @@ class Training:
         return (self.cells[:, -1] != 0) | reserved[:, None]
 
     def _cells(self, slots: int, allocate: Callable[..., np.ndarray] = np.zeros) -> np.ndarray:
-        return allocate((slots, self.recipe.planes, self.recipe.lanes))
+        shape = slots, self.recipe.planes, self.recipe.lanes
+        if (size := 8 * math.prod(shape)) < _NEVER_REUSED_BYTES:
+            return allocate(shape)
+        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        with contextlib.suppress(AttributeError, OSError):  # Not every system has huge pages.
+            memory.madvise(mmap.MADV_HUGEPAGE)
+        return np.frombuffer(memory).reshape(shape)

@@ -25,7 +25,7 @@ def start_quickly() -> None:
     # So that NumPy can reuse the memory that Arrow has freed, and the other way round.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # It would search every package.
-    # Huge pages gain a little at best, and a virtual machine may have to fetch each from its host.
+    # A virtual machine may have to fetch each huge page from its host. Only wide models gain more.
     os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")
     gc.set_threshold(200_000)  # Imports make many objects, and no garbage.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
