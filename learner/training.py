@@ -78,6 +78,10 @@ class Training:
     def slot_models(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.tallies)), np.diff(self.links.bounds))
 
+    def plane(self, plane: int) -> np.ndarray:
+        """[slots, lanes] in one piece, over which NumPy's loops are much faster."""
+        return self.cells[:, 0] if self.recipe.planes == 1 else self.cells.take(plane, axis=1)
+
     def per_slot(self, field: int) -> np.ndarray:
         """A field of the tally, repeated for each of its model's slots: [slots, lanes]."""
         return np.repeat(self.tallies[..., field], np.diff(self.links.bounds), axis=0)
@@ -165,7 +169,7 @@ class Training:
 
     def linked(self) -> np.ndarray | None:
         """[slots, lanes], or None if all cells are."""
-        return self.cells[:, -1] == LINKED if self.recipe.form.gated else None
+        return self.plane(-1) == LINKED if self.recipe.form.gated else None
 
     def fade(self, share: float) -> None:
         """Keep just this share of the evidence so far."""
@@ -215,7 +219,9 @@ class Training:
         if not self.recipe.form.gated:
             return None
         reserved = self.features < keyed_codes_start(len(self.recipe.scaling.centres))
-        return (self.cells[:, -1] != 0) | reserved[:, None]
+        kept = self.plane(-1) != 0
+        kept[np.flatnonzero(reserved)] = True
+        return kept
 
     def _cells(self, slots: int, allocate: Callable[..., np.ndarray] = np.zeros) -> np.ndarray:
         shape = slots, self.recipe.planes, self.recipe.lanes

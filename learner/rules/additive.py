@@ -96,7 +96,7 @@ def perceptron(model: Model, lesson: Lesson) -> None:
 
 
 def _last_or_average(training: "Training") -> np.ndarray:
-    weights = training.cells[:, WEIGHT]
+    weights = training.plane(WEIGHT)
     if not training.recipe.form.averaged:
         return weights
     return weights - training.cells[:, LAG] / np.maximum(training.per_slot(SEEN), 1)

@@ -25,7 +25,7 @@ def do_nothing(model: Model, lesson: Lesson) -> None:
 
 
 def weights_as_they_are(training: "Training") -> np.ndarray:
-    return training.cells[:, WEIGHT]
+    return training.plane(WEIGHT)
 
 
 def each_epoch(training: "Training") -> Iterator[None]:

@@ -85,14 +85,18 @@ class Cells(NamedTuple):
         if wanted is None:
             wanted = np.ones((slot_bounds[-1], layout.lanes), bool)
         if layout.one_vs_all:
-            lanes, slots = np.nonzero(wanted.T)
+            lanes, slots = _nonzero(wanted.T)
             return Cells(np.searchsorted(lanes, np.arange(layout.lanes + 1)), slots, lanes)
-        slots, lanes = np.nonzero(wanted)
+        slots, lanes = _nonzero(wanted)
         return Cells(np.searchsorted(slots, slot_bounds), slots, lanes)
 
     def of(self, array: np.ndarray) -> np.ndarray:
         """The cells' values in an array of [slots, lanes]."""
-        return array[self.slots, self.lanes]
+        if isinstance(self.slots, slice):
+            return array[self.slots, 0]
+        values = np.empty(len(self.slots), array.dtype)
+        _take_cells(array, self.slots, np.asarray(self.lanes), values)
+        return values
 
     def of_targets(self, targets: range) -> "Cells":
         start, stop = self.bounds[targets.start], self.bounds[targets.stop]
@@ -107,6 +111,28 @@ class Cells(NamedTuple):
         if isinstance(self.slots, slice):
             return Cells(bounds, rows + self.slots.start, np.zeros_like(rows))
         return Cells(bounds, self.slots[rows], np.asarray(self.lanes)[rows])
+
+
+def _nonzero(flags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As NumPy's, whose loops are slow where the last axis is as short as a few lanes."""
+    rows, columns = np.empty((2, np.count_nonzero(flags) + 1), np.int64)
+    _list_cells(flags, rows, columns)
+    return rows[:-1], columns[:-1]
+
+
+@kernel
+def _list_cells(flags: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> None:
+    count = 0
+    for row in range(flags.shape[0]):
+        for column in range(flags.shape[1]):
+            rows[count], columns[count] = row, column
+            count += flags[row, column]
+
+
+@kernel
+def _take_cells(array: np.ndarray, slots: np.ndarray, lanes: np.ndarray, out: np.ndarray) -> None:
+    for at in range(len(out)):
+        out[at] = array[slots[at], lanes[at]]
 
 
 def name_rows(
