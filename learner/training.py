@@ -1,11 +1,6 @@
 """The state of some models in training, and the weights that it stands for."""
 
-import contextlib
-import math
-import mmap
-from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -25,24 +20,11 @@ from .arrays import (
     read_only,
 )
 from .compiling.machine import VECTOR
-from .links.table import NO_LINK
+from .links.bench import Bench, new_cells
 from .loop import training_loop
 from .recipe import Recipe
 from .rules import RULES, kalman
 from .scoring import Weights
-
-_NEVER_REUSED_BYTES = 32 << 20
-"""From this size on every allocation gets fresh pages, and only huge ones come fast enough."""
-
-
-class _Bench(NamedTuple):
-    """The arrays that the loop works in. A lone model stays in them from one chunk to the next."""
-
-    features: np.ndarray
-    cells: np.ndarray
-    slot_after: np.ndarray
-    table: np.ndarray
-    feature_count: int
 
 
 class Training:
@@ -56,7 +38,7 @@ class Training:
 
     def adopt(self, links: Links) -> None:
         self._links = links
-        self._held: _Bench | None = None
+        self._held: Bench | None = None
 
     @property
     def links(self) -> Links:
@@ -101,7 +83,7 @@ class Training:
             most = np.diff(before.bounds) + entries + len(recipe.standing)
             room = int(np.minimum(most, feature_count).sum())
         held = self._held
-        if not (held and room <= len(held.cells) and feature_count <= held.feature_count):
+        if not (held and held.holds(room, feature_count)):
             held, before = None, self.links
         bench = held or self._new_bench(room, feature_count, keeps_cells=not is_first_pass)
         after = Links(np.zeros_like(before.bounds), bench.features, bench.cells)
@@ -140,20 +122,11 @@ class Training:
         self._held = bench if len(self.tallies) == 1 else None
         return call.progress
 
-    def _new_bench(self, room: int, feature_count: int, keeps_cells: bool) -> _Bench:
+    def _new_bench(self, room: int, feature_count: int, keeps_cells: bool) -> Bench:
         if len(self.tallies) == 1:  # So that it lasts for some chunks.
             room, feature_count = room + room // 4, feature_count + feature_count // 8
-        tabled = self.recipe.form.tabled
-        return _Bench(
-            features=np.empty(room + 1, np.uint32),
-            # Untouched pages cost nothing, so room for the worst case is only virtual.
-            cells=self._links.cells
-            if keeps_cells
-            else self._cells(room, np.empty if tabled else np.zeros),
-            slot_after=np.zeros(0 if tabled else feature_count, np.uint32),
-            table=np.full(feature_count + VECTOR if tabled else 0, NO_LINK),
-            feature_count=feature_count,
-        )
+        cells = self._links.cells if keeps_cells else self._cells(room)
+        return Bench.around(cells, self.recipe.form, feature_count)
 
     def census(self) -> "Training":
         """Blank models that only link, to count the links that these will have."""
@@ -223,11 +196,5 @@ class Training:
         kept[np.flatnonzero(reserved)] = True
         return kept
 
-    def _cells(self, slots: int, allocate: Callable[..., np.ndarray] = np.zeros) -> np.ndarray:
-        shape = slots, self.recipe.planes, self.recipe.lanes
-        if (size := 8 * math.prod(shape)) < _NEVER_REUSED_BYTES:
-            return allocate(shape)
-        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-        with contextlib.suppress(AttributeError, OSError):  # Not every system has huge pages.
-            memory.madvise(mmap.MADV_HUGEPAGE)
-        return np.frombuffer(memory).reshape(shape)
+    def _cells(self, slots: int) -> np.ndarray:
+        return new_cells((slots, self.recipe.planes, self.recipe.lanes), self.recipe.form)

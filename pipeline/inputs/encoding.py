@@ -69,9 +69,8 @@ def encode(
             return encode(batch, found, data, True)[0], start + size
 
     examples = {**found.examples, "span": spans.take(found.examples["row"], axis=0)}
-    vocabulary = Vocabulary.of_columns(
-        keyed_codes_start(len(data.numeric)), [k.keys for k in keyed]
-    )
+    reserved = keyed_codes_start(len(data.numeric))
+    vocabulary = Vocabulary.of_columns(reserved, [read.keys for read in keyed])
     if lexicon and getattr(vocabulary.keys, "type", None) == TEXT:
         vocabulary = replace(vocabulary, edition=lexicon.edition)
     return Block(examples, *arena, vocabulary, found.names), start + size
